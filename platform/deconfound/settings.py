@@ -1,6 +1,7 @@
 """What every section of a job file is built from."""
 
 import os
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -11,7 +12,7 @@ class Settings(BaseModel):
     """A section of a job file: immutable, and strict about unknown keys."""
 
     model_config = ConfigDict(
-        extra="forbid", frozen=True, use_attribute_docstrings=True, allow_inf_nan=False
+        extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True
     )
 
 
@@ -38,3 +39,12 @@ Location = Annotated[str, BeforeValidator(_resolve)]
 
 ModelName = Annotated[str, BeforeValidator(_resolve_model)]
 """A model's name on the Hugging Face Hub, or a folder."""
+
+
+def flatten(nested: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """`{"a": {"b": 1}}` as `{"a.b": 1}`."""
+    flat: dict[str, Any] = {}
+    for key, value in nested.items():
+        name = f"{prefix}{key}"
+        flat |= flatten(value, f"{name}.") if isinstance(value, Mapping) else {name: value}
+    return flat

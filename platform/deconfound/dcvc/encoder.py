@@ -1,0 +1,108 @@
+"""Features h [questions, options, width]: each option encoded together with its question."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+_TOKENS_A_PASS = {"cpu": 768, "cuda": 32768}
+
+
+class TextEncoder(nn.Module):
+    """The mean of a transformers encoder's last states."""
+
+    def __init__(self, name: str, max_tokens: int, **source: str) -> None:
+        import transformers
+
+        from deconfound.kernels import with_fast_linear
+
+        super().__init__()
+        config = transformers.AutoConfig.from_pretrained(name, **source)
+        is_listed = type(config) in transformers.MODEL_FOR_TEXT_ENCODING_MAPPING
+        kind = transformers.AutoModelForTextEncoding if is_listed else transformers.AutoModel
+        self.model = with_fast_linear(kind.from_pretrained(name, dtype=torch.float32, **source))
+        self.tokenizer = transformers.AutoTokenizer.from_pretrained(name, **source)
+        self.width: int = config.hidden_size
+        self._max_tokens = min(max_tokens, self.tokenizer.model_max_length)
+
+    def tokenize(self, pairs: Sequence[tuple[str, str]]) -> list[np.ndarray]:
+        """For each pair, [inputs, tokens]: its ids and, if the model reads them, segment ids."""
+        tokens = []
+        for start in range(0, len(pairs), 10_000):
+            questions, options = map(list, zip(*pairs[start : start + 10_000], strict=True))
+            made = self.tokenizer(
+                questions,
+                options,
+                truncation=True,
+                max_length=self._max_tokens,
+                split_special_tokens=True,
+            )
+            names = [name for name in ("input_ids", "token_type_ids") if name in made]
+            tokens += [np.array(rows, np.int32) for rows in zip(*map(made.get, names), strict=True)]
+        return tokens
+
+    def passes(self, tokens: Sequence[np.ndarray]) -> list[np.ndarray]:
+        """Indices of rows that go through the model together: like lengths, bounded in tokens."""
+        lengths = np.array([row.shape[1] for row in tokens])
+        order, budget = np.argsort(-lengths, kind="stable"), _TOKENS_A_PASS[self.model.device.type]
+        passes, start = [], 0
+        while start < len(order):
+            passes.append(order[start : start + max(1, budget // lengths[order[start]])])
+            start += len(passes[-1])
+        return passes
+
+    def encode(self, tokens: Sequence[np.ndarray]) -> Tensor:
+        """One pass; [rows, width]."""
+        longest = max(row.shape[1] for row in tokens)
+        inputs = np.zeros((len(tokens[0]) + 1, len(tokens), longest), np.int64)
+        inputs[1] = self.tokenizer.pad_token_id or 0
+        for i, row in enumerate(tokens):
+            inputs[0, i, : row.shape[1]] = 1
+            inputs[1:, i, : row.shape[1]] = row
+        tensors = _to_device(inputs, self.model.device)
+        names = ("attention_mask", "input_ids", "token_type_ids")
+        states = self.model(**dict(zip(names, tensors, strict=False))).last_hidden_state.float()
+        mask = tensors[0, ..., None]
+        return (states * mask).sum(1) / mask.sum(1)
+
+    def forward(self, tokens: Sequence[np.ndarray]) -> Tensor:
+        passes = self.passes(tokens)
+        features = torch.cat([self.encode([tokens[i] for i in rows]) for rows in passes])
+        return features[np.argsort(np.concatenate(passes))]
+
+
+class LiveFeatures(nn.Module):
+    """Runs the encoder, so that it can be trained."""
+
+    def __init__(self, encoder: TextEncoder, tokens: list[np.ndarray], index: np.ndarray) -> None:
+        super().__init__()
+        self.encoder, self.width, self.index, self._tokens = encoder, encoder.width, index, tokens
+        self.lengths = np.array([row.shape[1] for row in tokens] + [0])[index].max(1)
+
+    def forward(self, questions: np.ndarray) -> Tensor:
+        index = self.index[questions]
+        needed, where = np.unique(np.where(index < 0, index[:, :1], index), return_inverse=True)
+        rows = self.encoder([self._tokens[i] for i in needed])
+        return nn.functional.embedding(_to_device(where.reshape(index.shape), rows.device), rows)
+
+
+class StoredFeatures(nn.Module):
+    """Looks up a frozen encoder's features [pairs, width], which may be memory-mapped."""
+
+    def __init__(self, table: np.ndarray, index: np.ndarray, device: torch.device) -> None:
+        super().__init__()
+        self.width, self.index, self._table, self._device = table.shape[1], index, table, device
+        self.lengths = np.ones(len(index), int)
+
+    def forward(self, questions: np.ndarray) -> Tensor:
+        return _to_device(self._table[self.index[questions]], self._device)
+
+
+Features = LiveFeatures | StoredFeatures
+
+
+def _to_device(array: Any, device: torch.device) -> Tensor:
+    tensor = torch.from_numpy(array)
+    return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor

@@ -1,0 +1,84 @@
+"""What a scorer is asked and what it answers, and the prompt's wording."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from PIL import Image
+
+from deconfound.data.audio import read_audio
+from deconfound.data.image import read_image
+from deconfound.data.questions import LETTERS, Context
+from deconfound.data.subtitles import read_subtitles
+from deconfound.data.video import Clip, read_video
+
+VERSION = 1
+"""Part of the scores' key. Raise it with any change to wording, subtitle cleaning or frames."""
+SAMPLE_RATE = 16_000
+
+
+@dataclass(frozen=True, slots=True)
+class Ask:
+    question: str
+    options: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Score:
+    logp: np.ndarray
+    """Log-probabilities of the options' letters at temperature 1, renormalised over them."""
+    mass: float | None = None
+    """The probability that those letters had before that."""
+    is_cut: bool = False
+    is_plain: bool = False
+    """The model failed the shared-context check and was run one question at a time."""
+
+
+@dataclass(frozen=True)
+class Material:
+    """A context, decoded. All of it is empty for a blind prompt."""
+
+    clip: Clip | None = None
+    image: Image.Image | None = None
+    audio: np.ndarray | None = None
+    """float32 [samples], one channel at 16 kHz."""
+    subtitles: str = ""
+    text: str = ""
+
+    @property
+    def has_media(self) -> bool:
+        return not (self.clip is None and self.image is None and self.audio is None)
+
+    @property
+    def inputs(self) -> list[str]:
+        """The names of what is there."""
+        media = {"video": self.clip, "image": self.image, "audio": self.audio}
+        texts = {"subtitles": self.subtitles or None, "context": self.text or None}
+        return [name for name, value in (media | texts).items() if value is not None]
+
+
+def read_material(context: Context, frames: int) -> Material:
+    """Raises MediaError."""
+    span = context.start, context.end
+    clip = read_video(context.video, frames, *span) if context.video else None
+    if clip and context.shuffle is not None:
+        order = np.random.default_rng(context.shuffle).permutation(frames)
+        clip = Clip(clip.frames[order], clip.seconds, clip.duration, clip.rate)
+    return Material(
+        clip=clip,
+        image=read_image(context.image) if context.image else None,
+        audio=read_audio(context.audio, SAMPLE_RATE, *span) if context.audio else None,
+        subtitles=read_subtitles(context.subtitles, *span) if context.subtitles else context.transcript,
+        text=context.text,
+    )
+
+
+def passage(material: Material) -> str:
+    """The part of the prompt that a video's questions share. It is cut from its end."""
+    parts = [material.text, material.subtitles and f"Subtitles: {material.subtitles}"]
+    return "\n".join(filter(None, parts))
+
+
+def wording(shared: str, ask: Ask, instruction: str) -> str:
+    options = [f"{LETTERS[i]}. {option}" for i, option in enumerate(ask.options)]
+    lines = [shared, f"Question: {ask.question}", "Choices:", *options, instruction]
+    return "\n".join(filter(None, lines))

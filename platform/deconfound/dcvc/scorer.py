@@ -1,0 +1,149 @@
+"""Scores option letters with a transformers model."""
+
+import threading
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+import transformers
+
+from deconfound.data.questions import LETTERS
+from deconfound.dcvc import forward
+from deconfound.dcvc.chat import Chat, Prompts
+from deconfound.dcvc.modalities import accepted_media
+from deconfound.dcvc.prompt import Ask, Material, Score
+from deconfound.dcvc.settings import ScorerSettings
+from deconfound.errors import InputError
+from deconfound.hub import Pinned
+from deconfound.kernels import with_fast_linear
+
+TESTED_FAMILIES = frozenset(
+    {"smolvlm", "video_llava", "llava_onevision", "qwen2_5_vl", "llama", "gpt2", "t5"}
+)
+"""Model types whose shared-context scores the test suite compares with the plain loop's."""
+_TOKENS_A_PASS = {"cpu": 512, "cuda": 4096}
+
+
+@dataclass(frozen=True)
+class Encoded:
+    asks: Sequence[Ask]
+    groups: list[Prompts]
+
+
+def load_model(
+    pinned: Pinned, settings: ScorerSettings, device: str, spread: bool = False
+) -> tuple[Any, Any]:
+    """The model and its processor or tokenizer. `spread` divides it over all visible GPUs."""
+    source = {**pinned.arguments, "trust_remote_code": settings.trust_remote_code}
+    config = transformers.AutoConfig.from_pretrained(pinned.name, **source)
+    if accepted_media(pinned.config):
+        kind, reader = transformers.AutoModelForMultimodalLM, transformers.AutoProcessor
+    elif config.is_encoder_decoder:
+        kind, reader = transformers.AutoModelForSeq2SeqLM, transformers.AutoTokenizer
+    else:
+        kind, reader = transformers.AutoModelForCausalLM, transformers.AutoTokenizer
+    precision: str = settings.precision
+    if precision == "auto":
+        native = device != "cpu" and torch.cuda.is_bf16_supported(including_emulation=False)
+        precision = "bfloat16" if native else "float32"
+    model = kind.from_pretrained(
+        pinned.name, dtype=getattr(torch, precision), device_map="auto" if spread else device, **source
+    )
+    return with_fast_linear(model.eval()), reader.from_pretrained(pinned.name, **source)
+
+
+class ModelScorer:
+    """`encode` may run on other threads while `score` runs the model."""
+
+    def __init__(self, model: Any, processor: Any, settings: ScorerSettings) -> None:
+        self.model, self.chat = model, Chat(processor, model.config, settings)
+        self._name = settings.model
+        self._tokenizing = threading.Lock()
+        self._letters = self.chat.letter_tokens()
+        self._budget = _TOKENS_A_PASS.get(model.device.type, 512)
+        self._shares = True
+        self._is_tested = model.config.model_type in TESTED_FAMILIES
+        self._checked: dict[tuple[bool, bool], float] = {}
+
+    @property
+    def precision(self) -> str:
+        return str(self.model.dtype).removeprefix("torch.")
+
+    def encode(self, material: Material, asks: Sequence[Ask]) -> Encoded:
+        with self._tokenizing:
+            return Encoded(asks, self.chat.encode(material, asks))
+
+    @torch.inference_mode()
+    def score(self, encoded: Encoded) -> list[Score | None]:
+        """A score for each question; None for one that is too long for the model by itself."""
+        scores: list[Score | None] = [None] * len(encoded.asks)
+        for group in encoded.groups:
+            for position, logits in zip(group.positions, self._logits(group), strict=True):
+                logp = self.letter_logp(logits, len(encoded.asks[position].options)).double().cpu()
+                total = logp.logsumexp(0)
+                if not logp.isfinite().all():
+                    raise InputError(
+                        f"scorer.model: {self._name} gave scores that are not finite in "
+                        f"{self.precision}. Set scorer.precision to float32."
+                    )
+                scores[position] = Score(
+                    (logp - total).numpy(), float(total.exp()), group.is_cut, not self._shares
+                )
+        return scores
+
+    def letter_logp(self, logits: torch.Tensor, count: int) -> torch.Tensor:
+        """From one position's logits, the log-probability of each of the first `count` letters."""
+        for letter, tokens in zip(LETTERS[:count], self._letters, strict=False):
+            if not tokens:
+                raise InputError(f"scorer.model: {self._name} has no token for the letter {letter}.")
+        logp = logits.float().log_softmax(-1)
+        return torch.stack([logp[tokens].logsumexp(0) for tokens in self._letters[:count]])
+
+    def _logits(self, group: Prompts) -> torch.Tensor:
+        beginning = group.shared["input_ids"][0].tolist() if group.shared else []
+        if self.model.config.is_encoder_decoder:
+            if group.shared and not group.material.has_media:
+                prompts = [beginning + tail for tail in group.tails]
+                return forward.encoder_decoder_logits(self.model, prompts, 4 * self._budget)
+        elif self._shares and beginning and (logits := self._checked_shared(group)) is not None:
+            return logits
+        return torch.cat([self._plain(group, i) for i in range(len(group.texts))])
+
+    def _plain(self, group: Prompts, index: int) -> torch.Tensor:
+        with self._tokenizing:
+            inputs = self.chat.inputs(group.material, group.texts[index])
+        return forward.plain_logits(self.model, inputs)
+
+    def _shared(self, group: Prompts) -> torch.Tensor:
+        while True:
+            try:
+                return forward.shared_context_logits(
+                    self.model, group.shared, group.tails, self._budget
+                )
+            except torch.OutOfMemoryError:
+                if self._budget <= min(map(len, group.tails)):
+                    raise
+                self._budget //= 2
+
+    def _checked_shared(self, group: Prompts) -> torch.Tensor | None:
+        """An untested family is compared with the plain loop, again whenever prompts get longer."""
+        tokens = group.shared["input_ids"].shape[1] + min(self._budget, sum(map(len, group.tails)))
+        kind = (group.material.has_media, len(group.tails) > 1)
+        if self._is_tested or tokens <= self._checked.get(kind, 0):
+            return self._shared(group)
+        try:
+            logits = self._shared(group)
+        except (TypeError, ValueError, AttributeError, IndexError, RuntimeError) as error:
+            if isinstance(error, torch.OutOfMemoryError):
+                raise
+            self._shares = False
+            return None
+        tolerance = 1e-3 if self.model.dtype == torch.float32 else 0.25
+        for index in {min(1, len(group.tails) - 1), len(group.tails) - 1}:
+            plain = self.letter_logp(self._plain(group, index)[0], 2)
+            if not (self.letter_logp(logits[index], 2) - plain).abs().max() <= tolerance:
+                self._shares = False
+                return None
+        self._checked[kind] = 1.25 * tokens
+        return logits

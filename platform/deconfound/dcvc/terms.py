@@ -1,0 +1,44 @@
+"""What a calibrator has decided about each question, before it sees any scores.
+
+Both heads are linear in the model's scores once the text is encoded. So the text is encoded once,
+and virtual samples and audit conditions cost only this arithmetic.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from deconfound.dcvc.scores import normalised, zero_padded
+from deconfound.dcvc.settings import CalibratorSettings
+
+
+@dataclass(frozen=True)
+class Terms:
+    """Arrays or tensors [questions, options]."""
+
+    full_weight: Any
+    blind_weight: Any
+    offset: Any
+
+    def __getitem__(self, index: Any) -> "Terms":
+        return Terms(self.full_weight[index], self.blind_weight[index], self.offset[index])
+
+    def scores(self, full: Any, blind: Any) -> Any:
+        """From `head_input`s."""
+        return self.full_weight * full + self.blind_weight * blind + self.offset
+
+
+def head_input(logp: np.ndarray, settings: CalibratorSettings) -> np.ndarray:
+    """Probabilities at the set temperature for `paper`, log-probabilities for `gated`."""
+    if settings.head == "paper":
+        return np.exp(normalised(logp / settings.temperature))
+    return zero_padded(logp)
+
+
+def calibrate(
+    terms: Terms, full: np.ndarray, blind: np.ndarray, settings: CalibratorSettings
+) -> np.ndarray:
+    """Calibrated log-probabilities, from the model's."""
+    scores = terms.scores(head_input(full, settings), head_input(blind, settings))
+    return normalised(np.where(np.isfinite(full), scores, -np.inf))

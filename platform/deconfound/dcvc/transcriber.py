@@ -1,0 +1,62 @@
+"""Writes subtitles with Whisper for clips that have none, as an extraction stage."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from deconfound.data.audio import read_audio
+from deconfound.data.questions import Context
+from deconfound.dcvc.prompt import SAMPLE_RATE
+from deconfound.hub import Pinned
+
+FORMAT = 1
+COLUMNS = pa.schema({"text": pa.string()})
+_SILENCE = 1e-3
+"""Whisper makes up words for silence, so sound whose peak is below this is not given to it."""
+_WINDOW_SECONDS = 30
+
+
+@dataclass(frozen=True)
+class Sound:
+    context: Context
+    keys: list[str]
+
+
+class Transcriber:
+    def __init__(self, model: Pinned, device: str) -> None:
+        import transformers
+
+        from deconfound.kernels import with_fast_linear
+
+        self._processor = transformers.AutoProcessor.from_pretrained(model.name, **model.arguments)
+        whisper = transformers.AutoModelForSpeechSeq2Seq.from_pretrained(
+            model.name, dtype="float32" if device == "cpu" else "float16", **model.arguments
+        )
+        self._model = with_fast_linear(whisper.to(device).eval())
+
+    def load(self, unit: Sound) -> tuple[str, Any]:
+        assert unit.context.audio
+        samples = read_audio(unit.context.audio, SAMPLE_RATE, unit.context.start, unit.context.end)
+        if samples is None or np.abs(samples).max(initial=0) < _SILENCE:
+            return unit.keys[0], None
+        is_long = len(samples) > _WINDOW_SECONDS * SAMPLE_RATE
+        return unit.keys[0], self._processor.feature_extractor(
+            samples,
+            sampling_rate=SAMPLE_RATE,
+            truncation=False,
+            padding="longest" if is_long else "max_length",
+            return_attention_mask=True,
+            return_tensors="pt",
+        )
+
+    def compute(self, loaded: Iterator[tuple[str, Any]]) -> Iterator[dict[str, str]]:
+        for key, features in loaded:
+            text = ""
+            if features is not None:
+                inputs = features.to(self._model.device, self._model.dtype)
+                tokens = self._model.generate(**inputs, return_timestamps=True)
+                text = self._processor.batch_decode(tokens, skip_special_tokens=True)[0]
+            yield {"key": key, "text": " ".join(text.split())}

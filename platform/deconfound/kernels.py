@@ -1,0 +1,80 @@
+"""Faster float32 linear layers on AMD processors.
+
+PyTorch multiplies with MKL, which leaves AVX-512 unused there. oneDNN, which PyTorch also ships,
+uses it, and is about twice as fast at the same precision.
+"""
+
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar
+
+import torch
+from transformers.pytorch_utils import Conv1D
+
+M = TypeVar("M", bound=torch.nn.Module)
+_FEWEST_PRODUCTS = 1 << 21
+"""Below this many multiplications, oneDNN's set-up costs more than it saves."""
+
+
+@cache
+def _helps() -> bool:
+    info = Path("/proc/cpuinfo")
+    return (
+        torch.backends.cpu.get_cpu_capability() == "AVX512"
+        and hasattr(torch.ops.mkldnn, "_linear_pointwise")
+        and info.exists()
+        and "AuthenticAMD" in info.read_text()
+    )
+
+
+def _product(x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None) -> torch.Tensor:
+    return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
+
+
+class _Product(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: torch.Tensor, weight: torch.Tensor, bias: Any) -> torch.Tensor:
+        ctx.save_for_backward(x, weight)
+        return _product(x, weight, bias)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
+        x, weight = ctx.saved_tensors
+        rows = gradient.reshape(-1, gradient.shape[-1])
+        for_x, for_weight, for_bias = ctx.needs_input_grad
+        return (
+            _product(gradient, weight.T, None) if for_x else None,
+            _product(rows.T, x.reshape(-1, x.shape[-1]).contiguous().T, None) if for_weight else None,
+            rows.sum(0) if for_bias else None,
+        )
+
+
+def linear(x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None = None) -> torch.Tensor:
+    """As `torch.nn.functional.linear`."""
+    if (
+        x.is_cpu
+        and x.dtype == weight.dtype == torch.float32
+        and x.numel() * len(weight) >= _FEWEST_PRODUCTS
+        and not torch.is_autocast_enabled("cpu")
+        and _helps()
+    ):
+        return (_Product.apply if torch.is_grad_enabled() else _product)(x, weight, bias)
+    return torch.nn.functional.linear(x, weight, bias)
+
+
+class _Linear(torch.nn.Linear):
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return linear(x, self.weight, self.bias)
+
+
+class _Conv1D(Conv1D):
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return linear(x, self.weight.T, self.bias)
+
+
+def with_fast_linear(model: M) -> M:
+    """Switch `model`'s linear layers, in place, where that helps. Its saved form is unchanged."""
+    faster = {torch.nn.Linear: _Linear, Conv1D: _Conv1D} if _helps() else {}
+    for module in model.modules():
+        module.__class__ = faster.get(type(module), type(module))
+    return model

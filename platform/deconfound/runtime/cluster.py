@@ -1,0 +1,139 @@
+"""Joins the user's Ray cluster, or starts a private one that talks to nothing outside."""
+
+import logging
+import os
+import secrets
+import sys
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+import deconfound
+
+# Ray reads its token once in a process, so every embedded cluster of this one shares it.
+_TOKEN = secrets.token_hex(32)
+
+QUIET_LIBRARIES = {
+    "HF_HUB_DISABLE_PROGRESS_BARS": "1",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+    "TRANSFORMERS_VERBOSITY": "error",
+    "TOKENIZERS_PARALLELISM": "false",
+}
+
+
+def private_environment() -> dict[str, str]:
+    """Variables, to be set before Ray is imported, that keep a head on loopback and silent."""
+    return {
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+        "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
+        "RAY_AUTH_MODE": "token",
+        "RAY_AUTH_TOKEN": _TOKEN,
+    } | ({"GLOO_SOCKET_IFNAME": "lo"} if sys.platform == "linux" else {})
+
+
+@contextmanager
+def private_home() -> Iterator[str]:
+    """A HOME for a head, to keep until it stops.
+
+    Without this file there, the head asks cloud metadata addresses which cloud it is on, even
+    with usage statistics off.
+    """
+    with tempfile.TemporaryDirectory(prefix="deconfound-", ignore_cleanup_errors=True) as home:
+        Path(home, "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
+        yield home
+
+
+@contextmanager
+def environment(variables: Mapping[str, str]) -> Iterator[None]:
+    before = {name: os.environ.get(name) for name in variables}
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value
+
+
+@contextmanager
+def connect(verbose: bool = False) -> Iterator[bool]:
+    """Make Ray usable. Yields whether the cluster is embedded.
+
+    A connection that the caller already has is used and left open.
+    """
+    if "ray" in sys.modules and sys.modules["ray"].is_initialized():
+        yield False
+        return
+    address = os.environ.get("RAY_ADDRESS") or "local"
+    embedded = address == "local"
+    for_workers = {"RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.2", **QUIET_LIBRARIES}
+    with ExitStack() as stack:
+        # Ray announces a change to its handling of GPU variables unless this is set.
+        stack.enter_context(environment({"RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0"}))
+        if not verbose:
+            stack.enter_context(environment({"RAY_BACKEND_LOG_LEVEL": "fatal"}))
+        if embedded:
+            stack.enter_context(environment(private_environment()))
+        import ray
+        from ray._private import ray_constants
+
+        if not verbose:
+            stack.enter_context(_silenced())
+        options = {"log_to_driver": verbose, "logging_level": "info" if verbose else "error"}
+        if embedded:
+            # The caller may have imported Ray before the variable that sets this.
+            ray_constants.ENABLE_RAY_CLUSTER = False
+            for_workers["HOME"] = os.path.expanduser("~")
+            home = stack.enter_context(private_home())
+            stack.callback(ray.shutdown)
+            with environment({"HOME": home}):
+                runtime_env = {"env_vars": for_workers}
+                ray.init("local", include_dashboard=False, runtime_env=runtime_env, **options)
+        else:
+            stack.callback(ray.shutdown)
+            _join(address, for_workers, options)
+        yield embedded
+
+
+def _join(address: str, for_workers: dict[str, str], options: Mapping[str, object]) -> None:
+    import ray
+
+    from deconfound.errors import InputError
+
+    runtime_env: dict[str, object] = {"env_vars": for_workers}
+    if "RAY_JOB_CONFIG_JSON_ENV_VAR" not in os.environ:  # a submitted job has shipped its code
+        runtime_env["py_modules"] = [os.path.dirname(deconfound.__file__)]
+    try:
+        ray.init(address, runtime_env=runtime_env, **options)
+    except ConnectionError as error:
+        raise InputError(
+            f"RAY_ADDRESS: no Ray cluster answers at {address} ({error}). Correct it, or unset "
+            "it to run on this machine."
+        ) from None
+
+
+@contextmanager
+def _silenced() -> Iterator[None]:
+    """Ray's libraries reset their loggers' levels as they load, but leave `disabled` filters be."""
+
+    def not_from_ray(record: logging.LogRecord) -> bool:
+        return not record.name.startswith("ray")
+
+    import ray.data
+    import ray.train
+    import ray.tune  # noqa: F401
+
+    names = ("ray", "ray.data", "ray.train", "ray.tune")
+    handlers = [handler for name in names for handler in logging.getLogger(name).handlers]
+    console = [handler for handler in handlers if isinstance(handler, logging.StreamHandler)]
+    for handler in console:
+        handler.addFilter(not_from_ray)
+    try:
+        yield
+    finally:
+        for handler in console:
+            handler.removeFilter(not_from_ray)

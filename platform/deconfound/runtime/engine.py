@@ -1,0 +1,86 @@
+"""Where a pipeline's stages run. This one runs them in the calling process, without Ray."""
+
+from collections.abc import Callable, Generator, Sequence
+from contextlib import closing
+from typing import TYPE_CHECKING, TypeVar
+
+import pyarrow as pa
+
+from deconfound.errors import DeconfoundError
+from deconfound.runtime.claims import claim
+from deconfound.runtime.extraction import Extraction, ShardWriter, Unit, make_shards, stored_rows
+from deconfound.runtime.records import Event, Step
+from deconfound.runtime.settings import TrainSettings
+from deconfound.runtime.workspace import Workspace
+
+if TYPE_CHECKING:
+    from deconfound.runtime.worker import Worker
+
+T = TypeVar("T")
+
+
+def best_device() -> str:
+    import torch
+
+    return "cuda" if torch.cuda.is_available() else "cpu"
+
+
+class Engine:
+    """Runs stages in this process, as a sweep's trials do. `RayEngine` runs them on a cluster."""
+
+    def __init__(
+        self, workspace: Workspace, listener: Callable[[Event], None] = lambda event: None
+    ) -> None:
+        self.workspace = workspace
+        self.report = listener
+
+    def extract(self, stage: Extraction, columns: Sequence[str] | None = None) -> pa.Table:
+        """A row for each of the stage's keys, in order. Only those not yet stored are computed.
+
+        The table has `key`, `error` ("" for none) and `columns`, which by default are all.
+        """
+        rows = stored_rows(stage, columns)
+        if rows["key"].null_count:
+            with claim(stage.entry):
+                self._fill(stage)
+            rows = stored_rows(stage, columns)
+        if rows["key"].null_count:
+            raise DeconfoundError(
+                f"{stage.entry.location} lacks rows that were just written. Check its disk, and "
+                "run the same command again."
+            )
+        stage.check(rows["error"].to_pylist())
+        return rows
+
+    def train(self, function: Callable[["Worker"], T], settings: TrainSettings) -> T:
+        """Run `function` on every training worker and return the first one's value.
+
+        Starting workers is slow, so put all of a job's phases in one call.
+        """
+        import torch
+
+        from deconfound.runtime.worker import Worker
+
+        return function(Worker(torch.device(best_device()), self.report))
+
+    def _fill(self, stage: Extraction) -> None:
+        stored = stored_rows(stage, [])["error"].to_pylist()
+        errors = {k: e for k, e in zip(stage.keys, stored, strict=True) if e is not None}
+        missing = {key: i for i, key in enumerate(stage.keys) if key not in errors}
+        if not missing:
+            return
+        stage.check([errors.get(key, "") for key in stage.keys])
+        total = len(errors) + len(missing)
+        self.report(Step(stage.title, len(errors), total))
+        with closing(self._compute(stage, stage.units(sorted(missing.values())))) as shards:
+            for shard in shards:
+                errors |= shard
+                self.report(Step(stage.title, len(errors), total))
+                if any(shard.values()):
+                    stage.check([errors.get(key, "") for key in stage.keys])
+
+    def _compute(
+        self, stage: Extraction, units: Sequence[Unit]
+    ) -> Generator[dict[str, str], None, None]:
+        write = ShardWriter(stage.build(best_device()), stage.entry, stage.schema)
+        yield from map(write, make_shards(units, stage.shard_rows, workers=1))

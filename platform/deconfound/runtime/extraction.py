@@ -1,0 +1,140 @@
+"""The extraction stage of every method: rows by key, computed in shards and stored as Parquet."""
+
+import uuid
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import Any, Protocol
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from deconfound import storage
+from deconfound.errors import DeconfoundError, MediaError
+from deconfound.runtime.settings import Resources
+from deconfound.runtime.workspace import Entry
+
+_LOADING_THREADS = 2
+_LOADED_AHEAD = 4
+_MOST_SHARDS = 4000
+
+
+class Unit(Protocol):
+    """Work that is loaded together, such as a video with its questions. It is small to send."""
+
+    @property
+    def keys(self) -> Sequence[str]:
+        """One for each row that it gives."""
+
+
+class Extractor(Protocol):
+    """Holds a model for the life of a worker."""
+
+    def load(self, unit: Any) -> Any:
+        """Read and decode, on background threads. MediaError becomes each row's `error`."""
+
+    def compute(self, loaded: Iterator[Any]) -> Iterable[Mapping[str, Any]]:
+        """Rows for one shard's loaded units, in any order: `key`, and the columns or `error`."""
+
+
+@dataclass(frozen=True)
+class Extraction:
+    """A request for rows. A key stands for all that affects its row and is not in `entry`."""
+
+    title: str
+    entry: Entry
+    columns: pa.Schema
+    """Besides `key` and `error`."""
+    keys: Sequence[str]
+    units: Callable[[list[int]], Sequence[Unit]]
+    """The work for the keys at these positions, which are the ones not yet stored."""
+    build: Callable[[str], Extractor]
+    """Loads the model on a torch device. It is pickled, so it should hold no data."""
+    resources: Resources = field(default_factory=Resources)
+    check: Callable[[list[str]], None] = lambda errors: None
+    """Given each key's error so far ("" for none), raises to end the stage."""
+    shard_rows: int = 64
+    """Rows in a shard, which is the most work that a fault can lose."""
+
+    @property
+    def schema(self) -> pa.Schema:
+        return pa.schema([("key", pa.string()), ("error", pa.string()), *self.columns])
+
+
+class ShardWriter:
+    """One worker's side of an extraction."""
+
+    def __init__(self, extractor: Extractor, entry: Entry, schema: pa.Schema) -> None:
+        self._extractor, self._entry, self._schema = extractor, entry, schema
+
+    def __call__(self, units: Sequence[Unit]) -> dict[str, str]:
+        """Compute and store a shard. Returns each key's error."""
+        failed: list[dict[str, Any]] = []
+        rows = [{"error": "", **row} for row in self._extractor.compute(self._load(units, failed))]
+        rows += failed
+        if sorted(row["key"] for row in rows) != sorted(key for u in units for key in u.keys):
+            raise DeconfoundError(f"{type(self._extractor).__name__} did not give one row a key.")
+        buffer = pa.BufferOutputStream()
+        pq.write_table(pa.Table.from_pylist(rows, self._schema), buffer, write_page_checksum=True)
+        self._entry.write(f"{uuid.uuid4().hex}.parquet", buffer.getvalue())
+        return {row["key"]: row["error"] for row in rows}
+
+    def _load(self, units: Sequence[Unit], failed: list[dict[str, Any]]) -> Iterator[Any]:
+        waiting = iter(units)
+        ahead: deque[tuple[Unit, Future[Any]]] = deque()
+        with ThreadPoolExecutor(_LOADING_THREADS) as threads:
+            while True:
+                for unit in islice(waiting, _LOADED_AHEAD - len(ahead)):
+                    ahead.append((unit, threads.submit(self._extractor.load, unit)))
+                if not ahead:
+                    return
+                unit, future = ahead.popleft()
+                try:
+                    yield future.result()
+                except MediaError as error:
+                    failed.extend({"key": key, "error": str(error)} for key in unit.keys)
+
+
+def make_shards(units: Sequence[Unit], shard_rows: int, workers: int) -> list[list[Unit]]:
+    """Runs of whole units, made smaller if that keeps several workers evenly busy."""
+    total = sum(len(unit.keys) for unit in units)
+    rows = max(shard_rows, total // _MOST_SHARDS)
+    if workers > 1:
+        rows = min(rows, max(1, total // (4 * workers)))
+    shards: list[list[Unit]] = []
+    filled = rows
+    for unit in units:
+        if filled >= rows:
+            shards.append([])
+            filled = 0
+        shards[-1].append(unit)
+        filled += len(unit.keys)
+    return shards
+
+
+def stored_shards(entry: Entry, columns: Sequence[str] | None = None) -> Iterator[pa.Table]:
+    """Each whole shard, always in the same order. A damaged one is removed, to be made again."""
+    for name in storage.list_files(entry.location):
+        if name.endswith(".parquet"):
+            try:
+                data = pa.BufferReader(entry.read(name))
+            except FileNotFoundError:
+                continue
+            try:
+                table = pq.ParquetFile(data, page_checksum_verification=True).read(columns)
+            except (pa.ArrowInvalid, OSError):
+                storage.remove(entry.path(name))
+                continue
+            yield table
+
+
+def stored_rows(stage: Extraction, columns: Sequence[str] | None = None) -> pa.Table:
+    """A row for each of the stage's keys, in their order; all null where none is stored."""
+    names = stage.schema.names if columns is None else ["key", "error", *columns]
+    empty = stage.schema.empty_table().select(names)
+    table = pa.concat_tables([empty, *(s.cast(empty.schema) for s in stored_shards(stage.entry, names))])
+    positions = pc.index_in(pa.array(stage.keys, pa.string()), table["key"].combine_chunks())
+    return table.take(positions)

@@ -1,0 +1,81 @@
+"""Runs an extraction's shards on a pool of Ray Data actors."""
+
+import pickle
+from collections.abc import Callable, Generator, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import ray
+import ray.data
+
+from deconfound.errors import DeconfoundError
+from deconfound.runtime.capacity import Allocation
+from deconfound.runtime.engine import best_device
+from deconfound.runtime.extraction import Extraction, Extractor, ShardWriter, Unit, make_shards
+from deconfound.runtime.remote_errors import portable
+from deconfound.runtime.visibility import Probe
+from deconfound.runtime.workspace import Entry
+
+
+class ExtractionActor:
+    """Holds the model. Shards go straight to the workspace; only their errors go to the driver."""
+
+    def __init__(
+        self,
+        build: Callable[[str], Extractor],
+        entry: Entry,
+        schema: pa.Schema,
+        threads: int,
+        probe: Probe,
+    ) -> None:
+        self._setup = build, entry, schema, threads, probe
+        self._writer: ShardWriter | None = None
+
+    def __call__(self, batch: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+        outcomes = np.empty(len(batch["units"]), dtype=object)
+        for i, units in enumerate(batch["units"]):
+            try:
+                outcome: Any = self._write(pickle.loads(units))
+            except Exception as error:
+                outcome = portable(error)
+            outcomes[i] = pickle.dumps(outcome)
+        return {"outcome": outcomes}
+
+    def _write(self, units: Sequence[Unit]) -> dict[str, str]:
+        # Loaded here, since Ray restarts an actor whose constructor fails and hides the cause.
+        if self._writer is None:
+            import torch
+
+            build, entry, schema, threads, probe = self._setup
+            probe.check()
+            torch.set_num_threads(threads)
+            self._writer = ShardWriter(build(best_device()), entry, schema)
+        return self._writer(units)
+
+
+def compute(
+    stage: Extraction, units: Sequence[Unit], allocation: Allocation, probe: Probe
+) -> Generator[dict[str, str], None, None]:
+    """Yields each shard's errors by key as it is stored."""
+    context = ray.data.DataContext.get_current().copy()
+    context.enable_progress_bars = context.print_on_execution_start = False
+    shards = make_shards(units, stage.shard_rows, allocation.workers)
+    with ray.data.DataContext.current(context):
+        # Not a lazy read: its tasks would wait for ever for the cores that the actors hold.
+        blocks = [pa.table({"units": [pickle.dumps(shard)]}) for shard in shards]
+        outcomes = ray.data.from_blocks(blocks).map_batches(
+            ExtractionActor,
+            fn_constructor_args=(stage.build, stage.entry, stage.schema, allocation.cpus, probe),
+            batch_size=1,
+            compute=ray.data.ActorPoolStrategy(
+                size=allocation.workers, max_tasks_in_flight_per_actor=1
+            ),
+            num_cpus=allocation.cpus,
+            num_gpus=allocation.gpus,
+        )
+        for batch in outcomes.iter_batches(batch_size=None, prefetch_batches=0):
+            for outcome in map(pickle.loads, batch["outcome"]):
+                if isinstance(outcome, DeconfoundError):
+                    raise outcome
+                yield outcome

@@ -1,0 +1,197 @@
+"""Runs a training function on Ray Train's workers."""
+
+import os
+import tempfile
+import threading
+import time
+import uuid
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import ray
+import ray.train
+from ray.train.backend import Backend, BackendConfig
+from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
+
+from deconfound.errors import DeconfoundError
+from deconfound.runtime.capacity import Allocation
+from deconfound.runtime.records import Event, Step
+from deconfound.runtime.remote_errors import portable
+from deconfound.runtime.visibility import Probe
+
+if TYPE_CHECKING:
+    from deconfound.runtime.worker import Worker
+
+T = TypeVar("T")
+_RESTARTS = 2
+_STEP_SECONDS = 0.25
+# Long, because the other workers wait while the first waits for an entry that another job holds.
+_PEER_TIMEOUT = timedelta(hours=24)
+
+
+class _SharedGpus(Backend):
+    share_cuda_visible_devices = True  # NCCL needs a node's workers to see each other's GPUs
+
+
+@dataclass
+class _OwnProcessGroup(BackendConfig):
+    """Ray's torch backend opens a port on every interface, even for one worker; `_meet` does not."""
+
+    @property
+    def backend_cls(self) -> type[Backend]:
+        return _SharedGpus
+
+
+@dataclass(frozen=True)
+class _Finished:
+    value: Any
+
+
+class _Mailbox:
+    """An actor through which workers reach the driver."""
+
+    def __init__(self) -> None:
+        self._messages: list[Any] = []
+
+    def put(self, message: Any) -> None:
+        self._messages.append(message)
+
+    def take(self) -> list[Any]:
+        messages, self._messages = self._messages, []
+        return messages
+
+
+def train(
+    function: Callable[["Worker"], T],
+    allocation: Allocation,
+    probe: Probe,
+    listener: Callable[[Event], None],
+    embedded: bool,
+) -> T:
+    """Workers that die are started again, and go on from their phase's checkpoint."""
+    mailbox = ray.remote(num_cpus=0)(_Mailbox).remote()
+    outcomes: list[_Finished | DeconfoundError] = []
+    stop = threading.Event()
+
+    def deliver() -> None:
+        last = False
+        while not last:
+            last = stop.wait(_STEP_SECONDS)
+            for message in ray.get(mailbox.take.remote()):
+                if isinstance(message, _Finished | DeconfoundError):
+                    outcomes.append(message)
+                else:
+                    listener(message)
+
+    with tempfile.TemporaryDirectory(prefix="deconfound-", ignore_cleanup_errors=True) as scratch:
+        trainer = DataParallelTrainer(
+            _work,
+            train_loop_config={
+                "function": ray.put(function),
+                "mailbox": mailbox,
+                "probe": probe,
+                "threads": allocation.cpus,
+                "meeting_folder": scratch if embedded else None,
+            },
+            backend_config=_OwnProcessGroup(),
+            scaling_config=ray.train.ScalingConfig(
+                num_workers=allocation.workers,
+                use_gpu=allocation.gpus > 0,
+                resources_per_worker={"CPU": allocation.cpus}
+                | ({"GPU": allocation.gpus} if allocation.gpus else {}),
+            ),
+            # Checkpoints are in the workspace, by phase, so Ray's own run folder is scratch.
+            run_config=ray.train.RunConfig(
+                storage_path=scratch, failure_config=ray.train.FailureConfig(_RESTARTS)
+            ),
+        )
+        courier = threading.Thread(target=deliver, daemon=True)
+        courier.start()
+        try:
+            trainer.fit()
+        except ray.train.TrainingFailedError as error:
+            outcomes.append(DeconfoundError(f"Training workers kept dying: {error}"))
+        finally:
+            stop.set()
+            courier.join(30)
+            ray.kill(mailbox)
+    for outcome in outcomes:
+        if isinstance(outcome, _Finished):
+            return outcome.value
+    # A peer's "connection closed" comes after the failure that caused it.
+    raise next(outcome for outcome in outcomes if isinstance(outcome, DeconfoundError))
+
+
+def _work(config: dict[str, Any]) -> None:
+    import torch
+
+    from deconfound.runtime.worker import Worker
+
+    context, mailbox = ray.train.get_context(), config["mailbox"]
+    rank, count = context.get_world_rank(), context.get_world_size()
+    sent = 0.0
+
+    def send(event: Event) -> None:
+        nonlocal sent
+        if isinstance(event, Step) and event.done < event.total:
+            if time.monotonic() - sent < _STEP_SECONDS:
+                return
+            sent = time.monotonic()
+        mailbox.put.remote(event)
+
+    try:
+        config["probe"].check()
+        torch.set_num_threads(config["threads"])
+        device = torch.device("cpu")
+        if ray.get_gpu_ids() and torch.cuda.is_available():
+            from ray.train.torch import get_device
+
+            device = get_device()
+            torch.cuda.set_device(device)
+        if count > 1:
+            _meet(rank, count, device.type, config["meeting_folder"])
+        value = ray.get(config["function"])(Worker(device, send, rank, count))
+    except Exception as error:
+        ray.get(mailbox.put.remote(portable(error)))
+        if count > 1:  # only a failure makes Ray stop the peers, who may be waiting for this one
+            raise
+    else:
+        if rank == 0:
+            ray.get(mailbox.put.remote(_Finished(value)))
+        if count > 1:
+            torch.distributed.destroy_process_group()
+
+
+def _meet(rank: int, count: int, device_type: str, folder: str | None) -> None:
+    """Form the process group: through a file on one machine, through a port on a cluster."""
+    import torch.distributed as dist
+    from ray.train.collective import broadcast_from_rank_zero
+
+    if folder:
+        path = broadcast_from_rank_zero(os.path.join(folder, uuid.uuid4().hex))
+        store: dist.Store = dist.FileStore(path, count)
+    elif rank == 0:
+        store = _listen(count)
+        broadcast_from_rank_zero((store.host, store.port))
+    else:
+        store = dist.TCPStore(*broadcast_from_rank_zero(None), count)
+    backend = "nccl" if device_type == "cuda" else "gloo"
+    dist.init_process_group(
+        backend, store=store, rank=rank, world_size=count, timeout=_PEER_TIMEOUT
+    )
+
+
+def _listen(count: int) -> Any:
+    """A rendezvous store on this node's cluster address alone."""
+    import socket
+
+    import torch.distributed as dist
+
+    host = ray.util.get_node_ip_address()
+    listener = socket.create_server((host, 0))
+    port = listener.getsockname()[1]
+    return dist.TCPStore(
+        host, port, count, is_master=True, wait_for_workers=False, master_listen_fd=listener.detach()
+    )

@@ -1,0 +1,43 @@
+"""What a stage tells the driver, which alone draws progress and writes to MLflow."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Step:
+    """How far a stage has come."""
+
+    title: str
+    done: int
+    total: int
+
+
+@dataclass(frozen=True)
+class Point:
+    """One epoch on a training phase's curves. It is logged as `phase/metric`."""
+
+    phase: str
+    epoch: int
+    metrics: dict[str, float]
+    objective: float | None = None
+    """The best holdout loss so far, in the one phase by which a sweep may stop a trial early."""
+
+
+@dataclass
+class Record:
+    """The contents of one MLflow run."""
+
+    name: str = ""
+    params: dict[str, Any] = field(default_factory=dict)
+    """Nested mappings become dotted names."""
+    metrics: dict[str, float] = field(default_factory=dict)
+    points: list[Point] = field(default_factory=list)
+    files: dict[str, bytes] = field(default_factory=dict)
+    """Artifacts by path. The UI shows .csv as a table, and .png and .html as they are."""
+    children: list["Record"] = field(default_factory=list)
+    """Nested runs."""
+
+
+Event = Step | Point | str
+"""A string is a message for the user."""

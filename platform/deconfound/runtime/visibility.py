@@ -1,0 +1,93 @@
+"""Checks that a node sees the driver's workspace and tracking store, and not ones of its own."""
+
+import socket
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from urllib.parse import urlsplit
+
+from deconfound import storage
+from deconfound.errors import InputError
+from deconfound.runtime.workspace import Workspace
+
+_SQLITE = "sqlite:///"
+
+
+@dataclass(frozen=True)
+class Probe:
+    """A file that the driver has just written to the workspace."""
+
+    workspace: str
+    name: str
+
+    def check(self) -> None:
+        if not storage.is_file(storage.join(self.workspace, self.name)):
+            raise InputError(
+                f"The workspace {self.workspace} cannot be seen from node {socket.gethostname()}. "
+                "Set DECONFOUND_WORKSPACE to a folder that all nodes share, or to an s3:// address."
+            )
+
+
+@contextmanager
+def probe(workspace: Workspace) -> Iterator[Probe]:
+    made = Probe(workspace.location, f".probe-{uuid.uuid4().hex}")
+    storage.write_bytes(storage.join(made.workspace, made.name), b"")
+    try:
+        yield made
+    finally:
+        storage.remove(storage.join(made.workspace, made.name))
+
+
+def check_nodes(workspace_probe: Probe, tracking_uri: str | None) -> None:
+    """Raise InputError unless every live node sees both stores."""
+    import ray
+    from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+    nodes = [node["NodeID"] for node in ray.nodes() if node["Alive"]]
+    if len(nodes) == 1:
+        return
+    task = ray.remote(num_cpus=0)(_problem_here)
+    on_nodes = [
+        task.options(scheduling_strategy=NodeAffinitySchedulingStrategy(node, soft=False))
+        for node in nodes
+    ]
+    for problem in ray.get([here.remote(workspace_probe, tracking_uri) for here in on_nodes]):
+        if problem:
+            raise InputError(problem)
+
+
+def _problem_here(workspace_probe: Probe, tracking_uri: str | None) -> str | None:
+    try:
+        workspace_probe.check()
+    except InputError as error:
+        return str(error)
+    if tracking_uri is None or _reaches(tracking_uri):
+        return None
+    return (
+        f"The MLflow store {without_credentials(tracking_uri)} cannot be reached from node "
+        f"{socket.gethostname()}. Set MLFLOW_TRACKING_URI to a server that all nodes can reach."
+    )
+
+
+def _reaches(uri: str) -> bool:
+    if uri.startswith(_SQLITE):
+        return storage.is_file(uri.removeprefix(_SQLITE))
+    return not uri.startswith("http") or server_answers(uri)
+
+
+def server_answers(uri: str) -> bool:
+    import requests
+
+    try:
+        requests.get(f"{uri.rstrip('/')}/health", timeout=10)
+    except requests.RequestException:
+        return False
+    return True
+
+
+def without_credentials(uri: str) -> str:
+    parts = urlsplit(uri)
+    if not parts.netloc:
+        return uri
+    return parts._replace(netloc=parts.netloc.rpartition("@")[2], query="").geturl()

@@ -1,0 +1,140 @@
+"""Files by location: a path on a disk, or `s3://bucket/key`. Imports no heavy library for disks."""
+
+import hashlib
+import json
+import os
+import uuid
+from functools import cache
+from pathlib import Path
+from typing import IO, Any
+
+from deconfound.errors import DeconfoundError, InputError
+
+_S3 = "s3://"
+
+
+def is_remote(location: str) -> bool:
+    if "://" in location and not location.startswith(_S3):
+        scheme = location.split("://")[0]
+        raise InputError(f"{scheme}:// locations cannot be read. Use a path or an s3:// address.")
+    return location.startswith(_S3)
+
+
+@cache
+def _bucket_store() -> Any:
+    from pyarrow.fs import S3FileSystem
+
+    return S3FileSystem(
+        endpoint_override=os.environ.get("AWS_ENDPOINT_URL"),
+        region=os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION"),
+    )
+
+
+def _key(location: str) -> str:
+    return location.removeprefix(_S3)
+
+
+def join(location: str, *parts: str) -> str:
+    return os.path.join(location, *parts)
+
+
+def is_file(location: str) -> bool:
+    if is_remote(location):
+        return _bucket_store().get_file_info(_key(location)).is_file
+    return os.path.isfile(location)
+
+
+def is_folder(location: str) -> bool:
+    if is_remote(location):
+        return _bucket_store().get_file_info(_key(location)).type.name == "Directory"
+    return os.path.isdir(location)
+
+
+def size(location: str) -> int:
+    """In bytes. Raises FileNotFoundError."""
+    if not is_remote(location):
+        return os.path.getsize(location)
+    if (found := _bucket_store().get_file_info(_key(location)).size) is None:
+        raise FileNotFoundError(location)
+    return found
+
+
+def list_files(folder: str, recursive: bool = False) -> list[str]:
+    """Sorted paths relative to `folder`, without hidden files. A missing folder has none."""
+    if is_remote(folder):
+        from pyarrow.fs import FileSelector
+
+        selector = FileSelector(_key(folder), allow_not_found=True, recursive=recursive)
+        infos = _bucket_store().get_file_info(selector)
+        names = [os.path.relpath(info.path, _key(folder)) for info in infos if info.is_file]
+    else:
+        names = []
+        for parent, _, files in os.walk(folder, followlinks=True):
+            names += [os.path.relpath(os.path.join(parent, file), folder) for file in files]
+            if not recursive:
+                break
+    return sorted(name for name in names if not os.path.basename(name).startswith("."))
+
+
+def open_binary(location: str) -> IO[bytes]:
+    """A seekable reader. Raises OSError."""
+    if is_remote(location):
+        return _bucket_store().open_input_file(_key(location))
+    return open(location, "rb")
+
+
+def read_bytes(location: str) -> bytes:
+    with open_binary(location) as file:
+        return file.read()
+
+
+def read_text(location: str) -> str:
+    """A user's text file. Raises InputError if it is missing or not UTF-8."""
+    try:
+        return read_bytes(location).decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise InputError(f"{location}, line {line}: not UTF-8 text. Save it as UTF-8.") from None
+    except OSError as error:
+        reason = "no such file" if isinstance(error, FileNotFoundError) else error.strerror or error
+        raise InputError(f"{location}: {reason}. Check the path.") from None
+
+
+def write_bytes(location: str, data: bytes | memoryview) -> None:
+    """Write a file that is seen whole or not at all: by rename, or by one upload."""
+    try:
+        if is_remote(location):
+            with _bucket_store().open_output_stream(_key(location), compression=None) as upload:
+                upload.write(data)
+            return
+        path = Path(location)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        partial = path.with_name(f".{uuid.uuid4().hex}.partial")
+        try:
+            partial.write_bytes(data)
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
+    except OSError as error:
+        raise DeconfoundError(f"Cannot write {location}: {error.strerror or error}.") from None
+
+
+def remove(location: str) -> None:
+    if not is_remote(location):
+        Path(location).unlink(missing_ok=True)
+    elif is_file(location):
+        _bucket_store().delete_file(_key(location))
+
+
+def content_digest(location: str) -> str:
+    """Changes when the file's bytes change. An object's is its ETag, so nothing is downloaded."""
+    file: Any
+    with open_binary(location) as file:
+        if is_remote(location):
+            return digest(file.size(), file.metadata()["ETag"].decode())
+        return hashlib.file_digest(file, "sha256").hexdigest()[:32]
+
+
+def digest(*values: Any) -> str:
+    """A key for JSON values that is the same in every process and release."""
+    return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:32]
