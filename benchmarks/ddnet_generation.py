@@ -1,0 +1,103 @@
+"""Batched generation against transformers' `generate` on one prompt at a time.
+
+Both apply the intervention at every step, and must write the same tokens. The model is first
+tuned for a few steps, untimed, so that its sentences end as a trained model's do.
+"""
+
+import time
+from collections.abc import Sequence
+
+import torch
+from transformers import GenerationConfig
+
+from benchmarks import ddnet_workload as workload
+from deconfound.data.events import RELATIONS
+from deconfound.ddnet.decoding import Prompt, generate
+from deconfound.ddnet.model import Generator
+from deconfound.ddnet.packing import Example, Row, lay_out
+from deconfound.ddnet.search import Sentences
+from deconfound.ddnet.settings import DecodingSettings
+
+_TUNING_BATCH = 2
+
+
+@torch.inference_mode()
+def one_at_a_time(
+    model: Generator, prompts: Sequence[Prompt], settings: DecodingSettings
+) -> Sentences:
+    end = model.vocabulary.end
+    beam = {"num_beams": settings.beams, "length_penalty": settings.length_penalty}
+    # In place of the checkpoint's own, which may forbid repeats or force tokens.
+    model.backbone.generation_config = GenerationConfig(
+        max_new_tokens=settings.max_tokens,
+        num_return_sequences=settings.sentences,
+        eos_token_id=end,
+        pad_token_id=end,
+        **(beam if settings.strategy == "beam" else {}),
+    )
+    adjust = model.intervention.prepare()
+    written = []
+    for prompt in prompts:
+        for relation, route in zip(RELATIONS, prompt.routes, strict=True):
+            marker = model.vocabulary.token(relation)
+            row = Row(prompt.context, [] if model.encoder_decoder else [(0, [marker])])
+            rows = lay_out([row]).to(model.device)
+            routes = torch.tensor(route[None], dtype=torch.float32, device=model.device)
+            with model.intervening(adjust, routes):
+                outputs = model.backbone.generate(
+                    inputs_embeds=model.embed(rows),
+                    attention_mask=rows.present.long(),
+                    **({"decoder_start_token_id": marker} if model.encoder_decoder else {}),
+                )
+            sentences = outputs[:, int(model.encoder_decoder) :].tolist()
+            written.append([tokens[: [*tokens, end].index(end)] for tokens in sentences])
+    return written
+
+
+def tune(model: Generator, examples: Sequence[Example]) -> None:
+    optimizer = torch.optim.AdamW(model.parameters(), lr=2e-4, fused=True)
+    for first in range(0, len(examples), _TUNING_BATCH):
+        likelihoods = model(examples[first : first + _TUNING_BATCH])
+        (-likelihoods.total.sum() / likelihoods.tokens.sum()).backward()
+        optimizer.step()
+        optimizer.zero_grad()
+
+
+def main() -> None:
+    parser = workload.parser(__doc__)
+    parser.add_argument("--events", type=int, default=32)
+    parser.add_argument("--tuning-steps", type=int, default=30)
+    arguments = parser.parse_args()
+    model = workload.build_model(arguments.model, arguments.device)
+    tuning = arguments.tuning_steps * _TUNING_BATCH
+    examples = workload.build_examples(model, arguments.annotations, arguments.events + tuning)
+    tune(model, examples[:tuning])
+    product = workload.as_product(model, arguments.stock_kernels)
+    prompts = [Prompt(e.context, e.routes[: len(RELATIONS)], 0) for e in examples[tuning:]]
+    print(f"{arguments.model} on {model.device} with {torch.get_num_threads()} threads")
+
+    for strategy in ("greedy", "beam"):
+        settings = DecodingSettings(strategy=strategy)
+        size = settings.batch_size
+        generate(product, prompts[:1], settings), one_at_a_time(model, prompts[:1], settings)
+        start = time.perf_counter()
+        ours = [
+            sentences
+            for first in range(0, len(prompts), size)
+            for sentences in generate(product, prompts[first : first + size], settings)
+        ]
+        middle = time.perf_counter()
+        theirs = one_at_a_time(model, prompts, settings)
+        fast, slow = middle - start, time.perf_counter() - middle
+        same = sum(a == b for a, b in zip(ours, theirs, strict=True))
+        tokens = sum(len(sentences[0]) for sentences in ours) / len(ours)
+        print(
+            f"{strategy:>6}: {len(ours) / fast:6.1f} prompts/s against {len(ours) / slow:5.1f}, "
+            f"{slow / fast:.1f}x; {same} of {len(ours)} outputs equal, of {tokens:.1f} tokens"
+        )
+        if same < len(ours):
+            raise SystemExit("The outputs differ.")
+
+
+if __name__ == "__main__":
+    main()

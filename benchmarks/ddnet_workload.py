@@ -1,0 +1,87 @@
+"""The model and the events that DDNet's training and generation benchmarks share."""
+
+import argparse
+import copy
+import itertools
+import json
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from deconfound import hub
+from deconfound.data import drawn_events
+from deconfound.data.events import Event, tags_in
+from deconfound.data.visualcomet import read_events
+from deconfound.ddnet.backbone import build_generator
+from deconfound.ddnet.examples import EncodedEvents
+from deconfound.ddnet.model import Generator
+from deconfound.ddnet.packing import Context, Example
+from deconfound.ddnet.region_store import BOX_WIDTH
+from deconfound.ddnet.settings import MODALITIES, LengthSettings
+from deconfound.kernels import with_fast_linear
+
+SENTENCES = 10
+_FEATURE_WIDTH = 2048
+_FEWEST_PEOPLE = 3
+
+
+def parser(description: str) -> argparse.ArgumentParser:
+    arguments = argparse.ArgumentParser(description=description)
+    arguments.add_argument("--model", default="distilbert/distilgpt2")
+    arguments.add_argument("--annotations", help="a VisualCOMET file; by default, drawn events")
+    arguments.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")
+    arguments.add_argument(
+        "--stock-kernels", action="store_true", help="leave off the faster layers for AMD CPUs"
+    )
+    return arguments
+
+
+def build_model(name: str, device: str) -> Generator:
+    """With three dictionaries of the paper's size. Their values do not affect the time."""
+    torch.manual_seed(0)
+    widths = {"image": _FEATURE_WIDTH, "event": 768, "place": 768}
+    dictionaries = {modality: 0.5 * torch.randn(100, widths[modality]) for modality in MODALITIES}
+    backbone = hub.pin(name, "--model")
+    model = build_generator(backbone, LengthSettings(), _FEATURE_WIDTH, dictionaries, seed=0)
+    return model.to(device).eval()
+
+
+def as_product(stock: Generator, stock_kernels: bool) -> Generator:
+    """The same weights as a job runs them. Baselines keep the stock model."""
+    return stock if stock_kernels else with_fast_linear(copy.deepcopy(stock))
+
+
+def build_examples(model: Generator, annotations: str | None, count: int) -> list[Example]:
+    """Events of ten sentences (their own, repeated if fewer), with random regions and routes."""
+    rng = np.random.default_rng(0)
+    events = [event for event in _events(annotations, count) if event.sentences()]
+    events = [events[index] for index in rng.permutation(len(events))[:count]]
+    encoded = EncodedEvents(events, model.vocabulary, LengthSettings(), None)
+    examples = []
+    for index, event in enumerate(events):
+        people = min(max(_FEWEST_PEOPLE, *tags_in(event.text), 0), LengthSettings().people)
+        tags = [model.vocabulary.token(name) for name in ("image", *range(1, people + 1))]
+        regions = rng.random((len(tags), _FEATURE_WIDTH + BOX_WIDTH), np.float32)
+        context = Context(tags + encoded.context(index).tokens, regions)
+        sentences = list(itertools.islice(itertools.cycle(encoded.sentences[index]), SENTENCES))
+        examples.append(Example(context, sentences, np.eye(3)[rng.integers(3, size=SENTENCES)]))
+    return examples
+
+
+def synchronize(model: Generator) -> None:
+    if model.device.type == "cuda":
+        torch.cuda.synchronize()
+
+
+def _events(annotations: str | None, count: int) -> list[Event]:
+    if annotations:
+        return read_events(annotations, "train")
+    scenes = drawn_events.scenes(count, "train", seed=0)
+    with tempfile.TemporaryDirectory() as folder:
+        file = Path(folder, "events.json")
+        file.write_text(
+            json.dumps([drawn_events.describe(s) | drawn_events.infer(s) for s in scenes])
+        )
+        return read_events(str(file), "train")

@@ -1,0 +1,141 @@
+"""The confounder dictionaries: each modality's most frequent objects in the training split."""
+
+import csv
+import io
+import json
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import safetensors.numpy
+import torch
+from transformers import AutoModel, AutoTokenizer
+
+from deconfound.ddnet.region_store import Folder, RegionStore
+from deconfound.ddnet.vocabulary import words_of
+from deconfound.errors import InputError
+from deconfound.hub import Pinned
+from deconfound.kernels import with_fast_linear
+
+FORMAT = 1
+_BUILT_AT_ONCE = 1000
+_WORDS_IN_A_BATCH = 128
+_NOUN_TAGS = ("NN", "NNS")
+
+
+@dataclass(frozen=True)
+class Dictionary:
+    """Most frequent first, so a smaller dictionary is the head of a larger one."""
+
+    names: list[str]
+    counts: list[int]
+    entries: np.ndarray
+    """(entries, width)"""
+
+    def head(self, size: int) -> "Dictionary":
+        return Dictionary(self.names[:size], self.counts[:size], self.entries[:size])
+
+    def as_csv(self) -> bytes:
+        text = io.StringIO()
+        rows = zip(range(1, len(self.names) + 1), self.names, self.counts, strict=True)
+        csv.writer(text, lineterminator="\n").writerows([("rank", "confounder", "count"), *rows])
+        return text.getvalue().encode()
+
+    def save(self, folder: Folder) -> None:
+        listing = {"format": FORMAT, "names": self.names, "counts": self.counts}
+        folder.write("names.json", json.dumps(listing).encode())
+        folder.write("entries.safetensors", safetensors.numpy.save({"entries": self.entries}))
+
+    @classmethod
+    def load(cls, folder: Folder) -> "Dictionary":
+        listing = json.loads(folder.read("names.json"))
+        entries = safetensors.numpy.load(folder.read("entries.safetensors"))["entries"]
+        return cls(listing["names"], listing["counts"], entries)
+
+
+def stored_size(confounders: int) -> int:
+    """How many entries to build, so that one build serves a whole sweep over N."""
+    return _BUILT_AT_ONCE * math.ceil(confounders / _BUILT_AT_ONCE)
+
+
+def image_dictionary(images: Iterable[str], regions: RegionStore, size: int) -> Dictionary:
+    """The mean region feature of each class. An image counts once, however many events it has."""
+    stored = [regions.images[image] for image in dict.fromkeys(images)]
+    rows: dict[str, list[int]] = defaultdict(list)
+    for image in stored:
+        for tag, name in enumerate(image.names, 1):
+            if name:
+                rows[name].append(image.first_row + tag)
+    if not rows:
+        rows["whole image"] = [image.first_row for image in stored]
+    names, counts = _most_frequent(Counter({name: len(own) for name, own in rows.items()}), size)
+    means = [_mean_feature(regions, rows[name]) for name in names]
+    return Dictionary(names, counts, np.array(means, np.float32))
+
+
+def text_dictionary(
+    texts: Sequence[str], encoder: Pinned, size: int, device: torch.device
+) -> Dictionary:
+    """The encoder's embedding of each noun; of each word, if the texts have no nouns at all."""
+    found = count_nouns(texts) or Counter(word for text in texts for word in words_of(text))
+    names, counts = _most_frequent(found, size)
+    return Dictionary(names, counts, embed_words(names, encoder, device))
+
+
+def count_nouns(texts: Iterable[str]) -> Counter[str]:
+    """Common nouns, by the English lexicon that TextBlob ships."""
+    from textblob.en.taggers import PatternTagger
+
+    tagger = PatternTagger()
+    counts: Counter[str] = Counter()
+    for text, repeats in Counter(texts).items():
+        for word, tag in tagger.tag(text):
+            if tag in _NOUN_TAGS and word.isalpha() and len(word) > 1:
+                counts[word.lower()] += repeats
+    return counts
+
+
+@torch.inference_mode()
+def embed_words(words: Sequence[str], encoder: Pinned, device: torch.device) -> np.ndarray:
+    """(words, width): each word encoded alone, as the mean last state of its pieces."""
+    try:
+        tokenizer = AutoTokenizer.from_pretrained(encoder.name, **encoder.arguments)
+        network = AutoModel.from_pretrained(encoder.name, dtype=torch.float32, **encoder.arguments)
+    except (OSError, ValueError) as error:
+        raise InputError(
+            f"ddnet.text_encoder: {encoder.name} does not load ({str(error).splitlines()[0]}). "
+            "Name an encoder such as google-bert/bert-base-uncased."
+        ) from None
+    if network.config.is_encoder_decoder or tokenizer.pad_token is None:
+        raise InputError(
+            f"ddnet.text_encoder: {encoder.name} is not a text encoder. Name one such as "
+            "google-bert/bert-base-uncased."
+        )
+    network = with_fast_linear(network).to(device).eval()
+    embedded = []
+    for first in range(0, len(words), _WORDS_IN_A_BATCH):
+        inputs = tokenizer(
+            list(words[first : first + _WORDS_IN_A_BATCH]),
+            padding=True,
+            truncation=True,
+            return_special_tokens_mask=True,
+            return_tensors="pt",
+        ).to(device)
+        pieces = (1 - inputs.pop("special_tokens_mask"))[..., None]
+        states = network(**inputs).last_hidden_state
+        embedded.append((states * pieces).sum(1) / pieces.sum(1).clamp(min=1))
+    return torch.cat(embedded).cpu().numpy()
+
+
+def _most_frequent(counts: Counter[str], size: int) -> tuple[list[str], list[int]]:
+    names = sorted(counts, key=lambda name: (-counts[name], name))[:size]
+    return names, [counts[name] for name in names]
+
+
+def _mean_feature(regions: RegionStore, rows: list[int]) -> np.ndarray:
+    # In pieces, since most of the store's rows are people.
+    pieces = np.array_split(np.array(rows), math.ceil(len(rows) / 4096))
+    total = np.sum([regions.rows[piece].sum(0, dtype=np.float64) for piece in pieces], axis=0)
+    return total[: regions.width] / len(rows)

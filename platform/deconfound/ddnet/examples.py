@@ -1,0 +1,99 @@
+"""Events as tokens and region rows. A context is made from an event's inputs and nothing else."""
+
+from collections.abc import Collection, Sequence
+
+import numpy as np
+
+from deconfound.data.boxes import PERSON
+from deconfound.data.events import MAX_TAG, Event, Relation, tags_in
+from deconfound.ddnet.packing import Context, Example
+from deconfound.ddnet.region_store import BOX_WIDTH, RegionStore, StoredImage
+from deconfound.ddnet.settings import MODALITIES, LengthSettings, Modality
+from deconfound.ddnet.vocabulary import Vocabulary
+
+
+def shown_tags(image: StoredImage, event_text: str, most: int) -> list[int]:
+    """The boxes that a model sees: those that the event names, then the other people.
+
+    VisualCOMET's loader also takes the people named in the references, which gives them away.
+    """
+    people = [tag for tag, name in enumerate(image.names[:MAX_TAG], 1) if name == PERSON]
+    named = [tag for tag in tags_in(event_text) if image.has(tag)]
+    return sorted(list(dict.fromkeys(named + people))[:most])
+
+
+def present_modalities(events: Sequence[Event], regions: RegionStore | None) -> np.ndarray:
+    """(events, 3): which of image, event and place each one has."""
+    flags = [
+        (bool(regions and event.image), bool(event.text), bool(event.place)) for event in events
+    ]
+    return np.array(flags, bool).reshape(len(events), len(MODALITIES))
+
+
+def encode_sentences(
+    sentences: Sequence[tuple[Relation, str]], vocabulary: Vocabulary, most: int
+) -> list[list[int]]:
+    """A sentence that is cut gets no end token, so that no model learns to stop part-way."""
+    encoded = vocabulary.encode([text for _, text in sentences])
+    return [
+        [vocabulary.token(relation), *tokens[:most], *[vocabulary.end] * (len(tokens) <= most)]
+        for (relation, _), tokens in zip(sentences, encoded, strict=True)
+    ]
+
+
+class EncodedEvents:
+    """Holds tokens. Features stay in the store until a batch asks for them."""
+
+    def __init__(
+        self,
+        events: Sequence[Event],
+        vocabulary: Vocabulary,
+        lengths: LengthSettings,
+        regions: RegionStore | None,
+        modalities: Collection[Modality] = MODALITIES,
+        feature_width: int = 0,
+    ) -> None:
+        """`feature_width` is the model's, for when it reads images and none of `events` has one."""
+        self._regions = regions if "image" in modalities else None
+        self._width = self._regions.width if self._regions else feature_width
+        self._tokens: list[list[int]] = [[] for _ in events]
+        self._rows: list[list[int]] = [[] for _ in events]
+        for index, event in enumerate(events):
+            if self._regions and event.image:
+                image = self._regions.images[event.image]
+                tags = shown_tags(
+                    image, event.text if "event" in modalities else "", lengths.people
+                )
+                self._tokens[index] += [vocabulary.token("image"), *map(vocabulary.token, tags)]
+                self._rows[index] = [image.first_row + tag for tag in (0, *tags)]
+        if "event" in modalities:
+            self._add_text("event", [event.text for event in events], vocabulary, lengths.event)
+        if "place" in modalities:
+            self._add_text("place", [event.place for event in events], vocabulary, lengths.place)
+        self.sentences = [
+            encode_sentences(event.sentences(), vocabulary, lengths.sentence) for event in events
+        ]
+        self.labels = np.array([sum(len(s) - 1 for s in own) for own in self.sentences], int)
+        """The tokens that each event's loss is summed over."""
+        self.lengths = self.labels + np.array([len(tokens) for tokens in self._tokens], int)
+
+    def __len__(self) -> int:
+        return len(self._tokens)
+
+    def context(self, index: int) -> Context:
+        if self._regions is None:
+            return Context(self._tokens[index], np.zeros((0, self._width + BOX_WIDTH), np.float16))
+        return Context(self._tokens[index], self._regions.rows[self._rows[index]])
+
+    def example(self, index: int, routes: np.ndarray | None = None) -> Example:
+        sentences = self.sentences[index]
+        if routes is None:
+            routes = np.zeros((len(sentences), len(MODALITIES)), np.float32)
+        return Example(self.context(index), sentences, routes)
+
+    def _add_text(
+        self, modality: Modality, texts: list[str], vocabulary: Vocabulary, most: int
+    ) -> None:
+        for own, text, tokens in zip(self._tokens, texts, vocabulary.encode(texts), strict=True):
+            if text:
+                own.extend([vocabulary.token(modality), *tokens[:most]])

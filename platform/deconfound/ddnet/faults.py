@@ -1,0 +1,92 @@
+"""Faults that are mended and not left out: stray boxes, tags without a box, and long text."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from deconfound.data.events import Event, tags_in
+from deconfound.ddnet.settings import LengthSettings
+from deconfound.ddnet.vocabulary import Vocabulary
+from deconfound.errors import InputError
+
+_STRAY_BOX = "have a box outside their image"
+_LONE_TAG = "have a tag with no box, which stays a number with no region"
+_LONG_TEXT = "have text that is longer than ddnet.lengths allows, and is cut"
+_MOST_NAMED = 5
+_EVENTS_AT_ONCE = 2048
+
+
+@dataclass(frozen=True, slots=True)
+class Fault:
+    event: Event
+    kind: str
+    detail: str
+    part: str = "image"
+    """Or `event`, `place` or `sentence`."""
+
+
+def find_faults(
+    events: Sequence[Event],
+    box_names: Mapping[str, Sequence[str]],
+    box_faults: Mapping[str, Sequence[str]],
+    vocabulary: Vocabulary,
+    lengths: LengthSettings,
+) -> list[Fault]:
+    """Boxes are by image. An image that is not in `box_names` has its tags left unchecked."""
+    found = []
+    for event in events:
+        if (names := box_names.get(event.image)) is not None:
+            found += [
+                Fault(event, _STRAY_BOX, f"{event.image}: {fault}")
+                for fault in box_faults.get(event.image, ())
+            ]
+            tags = {(tag, part) for part, text in _texts(event) for tag in tags_in(text)}
+            found += [
+                Fault(event, _LONE_TAG, f"{event.image} has no box {tag}", part)
+                for tag, part in sorted(tags)
+                if tag > len(names) or not names[tag - 1]
+            ]
+    for first in range(0, len(events), _EVENTS_AT_ONCE):
+        texts = [(e, *text) for e in events[first : first + _EVENTS_AT_ONCE] for text in _texts(e)]
+        encoded = vocabulary.encode([text for *_, text in texts])
+        found += [
+            Fault(event, _LONG_TEXT, f'the {part} "{text[:40]}..." has {len(tokens)} tokens', part)
+            for (event, part, text), tokens in zip(texts, encoded, strict=True)
+            if len(tokens) > getattr(lengths, part)
+        ]
+    return found
+
+
+def check_faults(faults: Sequence[Fault], left_out: int, total: int, limit: float) -> None:
+    """Raises InputError if those mended and those left out are over `limit` of a split."""
+    # Validation sentences are only ever compared with, so they cannot stop a job.
+    faults = [own for own in faults if own.part != "sentence" or own.event.split == "train"]
+    affected = left_out + len({fault.event.index for fault in faults})
+    if faults and affected > limit * total:
+        first = faults[0]
+        raise InputError(
+            f"{affected} of {total} {first.event.split} events are left out or mended, above the "
+            f"limit of {limit:.0%}. In event {first.event.index}, {first.detail}. Correct the "
+            "files, or raise ddnet.lengths or data.max_missing."
+        )
+
+
+def describe_faults(faults: Sequence[Fault]) -> list[str]:
+    """For one split: lines that count the events of each kind, and name the first few."""
+    by_kind: dict[str, list[Fault]] = defaultdict(list)
+    for fault in faults:
+        by_kind[fault.kind].append(fault)
+    lines = []
+    for kind, own in by_kind.items():
+        lines.append(f"{len({f.event.index for f in own})} {own[0].event.split} events {kind}:")
+        lines += [f"  event {fault.event.index}: {fault.detail}" for fault in own[:_MOST_NAMED]]
+        if len(own) > _MOST_NAMED:
+            lines.append(f"  and {len(own) - _MOST_NAMED} more, all in faults.csv")
+    return lines
+
+
+def _texts(event: Event) -> Iterator[tuple[str, str]]:
+    """Each text, with the name of its limit."""
+    yield "event", event.text
+    yield "place", event.place
+    yield from (("sentence", text) for _, text in event.sentences())

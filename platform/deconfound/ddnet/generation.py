@@ -1,0 +1,122 @@
+"""A trained model at work on events: writing their sentences, and ranking given ones."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import torch
+
+from deconfound.data.events import RELATIONS, Event, Relation
+from deconfound.ddnet import saved
+from deconfound.ddnet.decoding import Prompt, generate
+from deconfound.ddnet.examples import EncodedEvents, encode_sentences
+from deconfound.ddnet.packing import Example
+from deconfound.ddnet.region_store import RegionStore
+from deconfound.ddnet.routing import event_seed
+from deconfound.ddnet.saved import TrainedModel
+from deconfound.ddnet.settings import DecodingSettings
+
+FORMAT = 1
+GENERATION_COLUMNS = pa.schema(
+    [
+        *((relation, pa.list_(pa.string())) for relation in RELATIONS),
+        ("routes", pa.list_(pa.float32())),
+    ]
+)
+"""`routes` is flattened from (relations, 3)."""
+RANKING_COLUMNS = pa.schema([("scores", pa.list_(pa.float32()))])
+
+
+def prompts_for(
+    model: TrainedModel, events: Sequence[Event], regions: RegionStore | None
+) -> list[Prompt]:
+    inputs = [event.without_references() for event in events]
+    generator = model.generator
+    encoded = EncodedEvents(
+        inputs,
+        generator.vocabulary,
+        model.settings.lengths,
+        regions if generator.feature_width else None,
+        feature_width=generator.feature_width,
+    )
+    routes = model.policy.routes(inputs, regions)
+    return [
+        Prompt(
+            encoded.context(index), routes[index], event_seed(event, model.policy.seed, "sample")
+        )
+        for index, event in enumerate(inputs)
+    ]
+
+
+def write_sentences(
+    model: TrainedModel, prompts: Sequence[Prompt], settings: DecodingSettings
+) -> list[dict[Relation, list[str]]]:
+    """For each prompt, decoded as one batch."""
+    written = iter(generate(model.generator, prompts, settings))
+    decode = model.generator.vocabulary.decode
+    return [{relation: list(map(decode, next(written))) for relation in RELATIONS} for _ in prompts]
+
+
+@torch.inference_mode()
+def score_sentences(
+    model: TrainedModel, prompt: Prompt, sentences: Sequence[tuple[Relation, str]]
+) -> np.ndarray:
+    """Each sentence's mean log-likelihood, which is minus the log of its perplexity."""
+    tokens = encode_sentences(
+        sentences, model.generator.vocabulary, model.settings.lengths.sentence
+    )
+    routes = prompt.routes[[RELATIONS.index(relation) for relation, _ in sentences]]
+    return model.generator([Example(prompt.context, tokens, routes)]).mean.cpu().numpy()
+
+
+@dataclass(frozen=True)
+class EventBatch:
+    keys: list[str]
+    events: list[Event]
+
+
+class GenerationExtractor:
+    def __init__(
+        self, folder: str, regions: RegionStore | None, settings: DecodingSettings, device: str
+    ) -> None:
+        self._model, self._regions, self._settings = saved.load(folder, device), regions, settings
+
+    def load(self, batch: EventBatch) -> EventBatch:
+        return batch
+
+    def compute(self, loaded: Iterator[EventBatch]) -> Iterator[dict[str, Any]]:
+        for batch in loaded:
+            prompts = prompts_for(self._model, batch.events, self._regions)
+            written = write_sentences(self._model, prompts, self._settings)
+            for key, prompt, sentences in zip(batch.keys, prompts, written, strict=True):
+                row = {str(relation): own for relation, own in sentences.items()}
+                yield {"key": key, "routes": prompt.routes.ravel(), **row}
+
+
+@dataclass(frozen=True)
+class Candidates:
+    """An event's inputs, with the sentences to score for it."""
+
+    key: str
+    event: Event
+    sentences: list[tuple[Relation, str]]
+
+    @property
+    def keys(self) -> list[str]:
+        return [self.key]
+
+
+class RankingExtractor:
+    def __init__(self, folder: str, regions: RegionStore | None, device: str) -> None:
+        self._model, self._regions = saved.load(folder, device), regions
+
+    def load(self, candidates: Candidates) -> Candidates:
+        return candidates
+
+    def compute(self, loaded: Iterator[Candidates]) -> Iterator[dict[str, Any]]:
+        units = list(loaded)
+        prompts = prompts_for(self._model, [unit.event for unit in units], self._regions)
+        for unit, prompt in zip(units, prompts, strict=True):
+            yield {"key": unit.key, "scores": score_sentences(self._model, prompt, unit.sentences)}

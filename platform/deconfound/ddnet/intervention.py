@@ -1,0 +1,57 @@
+"""The backdoor adjustment of equations 4 and 5, applied to the last hidden state."""
+
+from collections.abc import Callable, Mapping
+
+import torch
+from torch import Tensor, nn
+
+from deconfound.ddnet.settings import MODALITIES, Modality
+
+Adjustment = Callable[[Tensor, Tensor], Tensor]
+"""From hidden states (tokens, width) and their routes (tokens, 3) to adjusted hidden states."""
+
+
+def expected_confounder(queries: Tensor, keys: Tensor, entries: Tensor) -> Tensor:
+    """Equation 5's expectation over c: softmax((w1·M)(w2·C)ᵀ / √d)·C."""
+    return torch.softmax(queries @ keys.T / keys.shape[-1] ** 0.5, dim=-1) @ entries
+
+
+class ConfounderAttention(nn.Module):
+    """One modality's fixed dictionary C, with the weights that attend to it."""
+
+    entries: Tensor
+
+    def __init__(self, entries: Tensor, width: int) -> None:
+        super().__init__()
+        self.register_buffer("entries", entries.float().clone())
+        own_width = entries.shape[1]
+        self.w1 = nn.Linear(width, width, bias=False)
+        self.w2 = nn.Linear(own_width, width, bias=False)
+        self.project = (
+            nn.Identity() if own_width == width else nn.Linear(own_width, width, bias=False)
+        )
+
+
+class Intervention(nn.Module):
+    def __init__(self, dictionaries: Mapping[Modality, Tensor], width: int) -> None:
+        super().__init__()
+        self.attention = nn.ModuleDict(
+            {name: ConfounderAttention(entries, width) for name, entries in dictionaries.items()}
+        )
+
+    def prepare(self) -> Adjustment:
+        """Equation 5, M + E[c], with the dictionaries projected once for any number of steps."""
+        terms = [
+            (MODALITIES.index(name), part.w1, part.w2(part.entries), part.project(part.entries))
+            for name, part in self.attention.items()
+            if isinstance(part, ConfounderAttention) and name in MODALITIES
+        ]
+
+        def adjust(hidden: Tensor, routes: Tensor) -> Tensor:
+            adjusted = hidden
+            for column, w1, keys, entries in terms:
+                confounder = expected_confounder(w1(hidden), keys, entries)
+                adjusted = adjusted + routes[:, column, None] * confounder
+            return adjusted
+
+        return adjust

@@ -1,0 +1,47 @@
+"""What the training loop minimises: the negative log-likelihood of a token of the references."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from deconfound.ddnet.examples import EncodedEvents
+from deconfound.ddnet.model import Generator, Likelihoods
+
+
+class SentenceObjective:
+    """For DDNet and for the bias models. Every event must have a sentence."""
+
+    def __init__(
+        self,
+        model: Generator,
+        training: EncodedEvents,
+        holdout: EncodedEvents,
+        training_routes: Sequence[np.ndarray] | None = None,
+        holdout_routes: Sequence[np.ndarray] | None = None,
+    ) -> None:
+        """Routes are (sentences, 3) for each event. A model without dictionaries needs none."""
+        self.model = model
+        self.lengths, self.weights = training.lengths, training.labels
+        self.holdout_lengths = holdout.lengths
+        self._training, self._holdout = (training, training_routes), (holdout, holdout_routes)
+
+    def parameter_groups(self) -> list[dict[str, Any]]:
+        parameters = list(self.model.parameters())
+        return [
+            {"params": [p for p in parameters if p.ndim > 1]},
+            {"params": [p for p in parameters if p.ndim <= 1], "weight_decay": 0.0},
+        ]
+
+    def loss(self, indices: np.ndarray) -> torch.Tensor:
+        return -self._likelihoods(*self._training, indices).total.sum()
+
+    def holdout(self, indices: np.ndarray) -> dict[str, float]:
+        likelihoods = self._likelihoods(*self._holdout, indices)
+        return {"loss": -likelihoods.total.sum().item(), "weight": likelihoods.tokens.sum().item()}
+
+    def _likelihoods(
+        self, events: EncodedEvents, routes: Sequence[np.ndarray] | None, indices: np.ndarray
+    ) -> Likelihoods:
+        return self.model([events.example(i, routes[i] if routes else None) for i in indices])

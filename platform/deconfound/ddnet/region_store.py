@@ -1,0 +1,93 @@
+"""Every region of a set of images in one half-precision array, which workers memory-map."""
+
+import json
+import tempfile
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy as np
+
+from deconfound.errors import InputError
+
+FORMAT = 1
+BOX_WIDTH = 4
+_ARRAY, _INDEX = "regions.npy", "index.json"
+
+
+class Folder(Protocol):
+    """Where a stage keeps its files. A workspace entry is one."""
+
+    def read(self, name: str) -> bytes: ...
+
+    def write(self, name: str, data: bytes | memoryview) -> None: ...
+
+    def local(self, name: str) -> str:
+        """A path on this node."""
+
+
+@dataclass(frozen=True, slots=True)
+class StoredImage:
+    first_row: int
+    """The whole image's. The region of tag n is in row `first_row + n`."""
+    names: Sequence[str]
+    """Each box's class, or "" for one that has no region."""
+
+    def has(self, tag: int) -> bool:
+        return tag <= len(self.names) and bool(self.names[tag - 1])
+
+
+class RegionStore:
+    """Pickles as its folder alone, so sending it to a worker copies no features."""
+
+    def __init__(self, folder: Folder) -> None:
+        self._folder = folder
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return RegionStore, (self._folder,)
+
+    @cached_property
+    def rows(self) -> np.ndarray:
+        """(regions, width + 4): a feature, then its box as shares of the image."""
+        return np.load(self._folder.local(_ARRAY), mmap_mode="r")
+
+    @cached_property
+    def images(self) -> dict[str, StoredImage]:
+        index = json.loads(self._folder.read(_INDEX))["images"]
+        return {image: StoredImage(*record) for image, record in index.items()}
+
+    @property
+    def width(self) -> int:
+        return self.rows.shape[1] - BOX_WIDTH
+
+
+def write_store(
+    folder: Folder,
+    names: Mapping[str, Sequence[str]],
+    regions: Iterable[tuple[str, np.ndarray]],
+) -> None:
+    """Stores each image of `names`. Their `regions` come in any order, and are never all held."""
+    starts = np.cumsum([0, *(1 + len(boxes) for boxes in names.values())]).tolist()
+    first_rows = dict(zip(names, starts, strict=False))
+    unwritten = set(names)
+    with tempfile.TemporaryDirectory(prefix="deconfound-") as scratch:
+        path, array = Path(scratch, _ARRAY), None
+        for image, rows in regions:
+            if array is None:
+                shape = (starts[-1], rows.shape[1])
+                array = np.lib.format.open_memmap(path, "w+", np.float16, shape)
+            if rows.shape[1] != array.shape[1]:
+                raise InputError(
+                    f"The features of {image} have width {rows.shape[1] - BOX_WIDTH}, and others "
+                    f"have {array.shape[1] - BOX_WIDTH}. Compute all with one model."
+                )
+            array[first_rows[image] : first_rows[image] + len(rows)] = rows
+            unwritten.discard(image)
+        if array is None or unwritten:
+            raise ValueError(f"No regions were given for {sorted(unwritten)[:3]}.")
+        array.flush()
+        folder.write(_ARRAY, np.memmap(path, mode="r").data)
+    index = {image: [first_rows[image], list(boxes)] for image, boxes in names.items()}
+    folder.write(_INDEX, json.dumps({"format": FORMAT, "images": index}).encode())

@@ -1,0 +1,90 @@
+"""Text to tokens and back, with markers for the parts of an event and a token for each person."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+from tokenizers import Tokenizer, models, normalizers, pre_tokenizers
+from transformers import AddedToken, PreTrainedTokenizerBase, PreTrainedTokenizerFast
+
+from deconfound.data.events import MAX_TAG, RELATIONS, TAG
+from deconfound.ddnet.settings import MODALITIES
+from deconfound.errors import InputError
+
+_TAG_WITH_SPACE = re.compile(rf"\s*{TAG.pattern}")
+_TAG_TOKEN = re.compile(r"<\|([0-9]+)\|>")
+_ANY_TOKEN = re.compile(r"<\|(\w+)\|>")
+
+
+class Vocabulary:
+    """A tokenizer with DDNet's tokens added to it.
+
+    With `tagged`, a number that stands alone becomes that person's own token, which the person's
+    region carries too. Data without images has no people to point at, so its numbers stay text.
+    """
+
+    def __init__(self, tokenizer: PreTrainedTokenizerBase, *, tagged: bool) -> None:
+        if tokenizer.eos_token_id is None:
+            raise InputError(
+                f"{tokenizer.name_or_path} has no end-of-text token, so it cannot finish a "
+                "sentence. Set ddnet.backbone to a causal or encoder-decoder language model."
+            )
+        self.tokenizer = tokenizer
+        self.tagged = tagged
+        self.end: int = tokenizer.eos_token_id
+        markers = [*MODALITIES, *RELATIONS]
+        tags = [str(number) for number in range(1, MAX_TAG + 1)] if tagged else []
+        plain = self._tokenize([f" {name}" for name in markers + tags])
+        tokenizer.add_tokens([f"<|{name}|>" for name in markers], special_tokens=True)
+        tokenizer.add_tokens([AddedToken(f"<|{name}|>", normalized=False) for name in tags])
+        self._ids = {
+            name: tokenizer.convert_tokens_to_ids(f"<|{name}|>") for name in markers + tags
+        }
+        self.spellings: dict[int, list[int]] = dict(zip(self._ids.values(), plain, strict=True))
+        """Each added token's name in the original tokens, from which its embedding starts."""
+
+    def __len__(self) -> int:
+        return len(self.tokenizer)
+
+    def token(self, name: str | int) -> int:
+        """The marker of a modality or relation, or the token of a person tag."""
+        return self._ids[str(name)]
+
+    def encode(self, texts: Sequence[str]) -> list[list[int]]:
+        # Text that spells out one of our tokens must not become that token.
+        spaced = [" " + _ANY_TOKEN.sub(r"\1", text) for text in texts]
+        if self.tagged:
+            spaced = [_TAG_WITH_SPACE.sub(r"<|\1|>", text) for text in spaced]
+        return self._tokenize(spaced)
+
+    def decode(self, tokens: Sequence[int]) -> str:
+        text = self.tokenizer.decode(list(tokens), skip_special_tokens=True)
+        return " ".join(_TAG_TOKEN.sub(r" \1", text).split())
+
+    def _tokenize(self, texts: list[str]) -> list[list[int]]:
+        if not texts:
+            return []
+        encoded = self.tokenizer(
+            texts, add_special_tokens=False, return_attention_mask=False, verbose=False
+        )
+        return encoded["input_ids"]
+
+
+def frequent_words(texts: Iterable[str], limit: int) -> list[str]:
+    """The commonest words and punctuation marks, lower-cased, with ties in alphabetical order."""
+    counts = Counter(word for text in texts for word in words_of(text))
+    return sorted(counts, key=lambda word: (-counts[word], word))[:limit]
+
+
+def words_of(text: str) -> list[str]:
+    """Splits as `word_tokenizer` does."""
+    return re.findall(r"\w+|[^\w\s]+", text.lower())
+
+
+def word_tokenizer(words: Sequence[str]) -> PreTrainedTokenizerFast:
+    """A tokenizer of whole words, for models that are trained from scratch."""
+    ids = {word: index for index, word in enumerate(["<unk>", "</s>", *words])}
+    tokenizer = Tokenizer(models.WordLevel(ids, unk_token="<unk>"))
+    tokenizer.normalizer = normalizers.Lowercase()
+    tokenizer.pre_tokenizer = pre_tokenizers.Whitespace()
+    return PreTrainedTokenizerFast(tokenizer_object=tokenizer, unk_token="<unk>", eos_token="</s>")

@@ -1,0 +1,164 @@
+"""Trains the one-modality models, and stores their scores, routes and router. Runs on workers."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from functools import partial
+from itertools import compress
+from typing import Any
+
+import numpy as np
+import safetensors.numpy
+
+from deconfound.data.events import Event
+from deconfound.data.splits import set_aside
+from deconfound.ddnet import bias
+from deconfound.ddnet.examples import EncodedEvents, present_modalities
+from deconfound.ddnet.objective import SentenceObjective
+from deconfound.ddnet.region_store import RegionStore
+from deconfound.ddnet.router import Router, fit_router
+from deconfound.ddnet.routing import ONE_HOT, shares
+from deconfound.ddnet.settings import MODALITIES, Modality
+from deconfound.ddnet.vocabulary import Vocabulary
+from deconfound.pipelines.ddnet_job import DdnetJob
+from deconfound.runtime import loop
+from deconfound.runtime.settings import TrainSettings
+from deconfound.runtime.worker import Worker
+from deconfound.runtime.workspace import Entry, Workspace
+
+_SCORES, _ROUTES, _ROUTER, _WORDS = (
+    "scores.safetensors",
+    "routes.safetensors",
+    "router.safetensors",
+    "router_words.json",
+)
+
+
+@dataclass(frozen=True)
+class TrainingData:
+    """Everything that training may see. Every event has a sentence."""
+
+    events: list[Event]
+    holdout: list[Event]
+    regions: RegionStore | None
+    modalities: list[Modality]
+    key: str
+    """Stands for the events, the holdout and their regions."""
+
+    def by_event(self, by_sentence: np.ndarray) -> list[np.ndarray]:
+        return np.split(by_sentence, np.cumsum([len(e.sentences()) for e in self.events])[:-1])
+
+
+@dataclass(frozen=True)
+class BiasStage:
+    """Its entries depend neither on the backbone, nor on N, nor on the routing."""
+
+    job: DdnetJob
+    data: TrainingData
+    models: dict[Modality, Entry]
+    entry: Entry
+
+    @classmethod
+    def locate(cls, job: DdnetJob, data: TrainingData, workspace: Workspace) -> "BiasStage":
+        identity = {
+            "data": data.key,
+            "bias": job.bias.model_dump(),
+            "lengths": job.ddnet.lengths.model_dump(),
+            "train": _training_settings(job).identity,
+            "seed": job.seed,
+        }
+        models = {
+            modality: workspace.entry("bias-scores", bias.FORMAT, modality=modality, **identity)
+            for modality in data.modalities
+        }
+        return cls(job, data, models, workspace.entry("routes", bias.FORMAT, **identity))
+
+    def run(self, worker: Worker) -> None:
+        worker.once(self.entry, partial(self._detect, worker))
+
+    def read_routes(self) -> dict[str, np.ndarray]:
+        """`scores` (sentences, 3) and `routes` (sentences) of training; `unseen` (events)."""
+        return safetensors.numpy.load(self.entry.read(_ROUTES))
+
+    def read_router(self) -> Router:
+        arrays = safetensors.numpy.load(self.entry.read(_ROUTER))
+        return Router(json.loads(self.entry.read(_WORDS)), arrays)
+
+    def _detect(self, worker: Worker) -> dict[str, Any]:
+        job, data = self.job, self.data
+        groups = [event.group for event in data.events]
+        unseen = set_aside(groups, job.bias.unseen, job.seed, "part for the router")
+        seen = _chosen(data.events, ~unseen)
+        vocabulary = bias.bias_vocabulary(seen, job.bias.words, tagged=data.regions is not None)
+        curves = {
+            modality: worker.once(entry, partial(self._score, modality, seen, vocabulary, worker))
+            for modality, entry in self.models.items()
+        }
+        if not worker.is_first:
+            return {}
+        sentences = np.array([len(event.sentences()) for event in data.events])
+        scores = np.full((sentences.sum(), len(MODALITIES)), -np.inf, np.float32)
+        for modality, entry in self.models.items():
+            stored = safetensors.numpy.load(entry.read(_SCORES))
+            scores[:, MODALITIES.index(modality)] = stored["scores"]
+        routes = bias.target_modality(scores)
+        labels = [own for own, keep in zip(data.by_event(routes), unseen, strict=True) if keep]
+        router, quality = fit_router(_chosen(data.events, unseen), data.regions, labels, job.seed)
+        arrays = {"scores": scores, "routes": routes, "unseen": unseen}
+        self.entry.write(_ROUTES, safetensors.numpy.save(arrays))
+        self.entry.write(_ROUTER, safetensors.numpy.save(router.arrays))
+        self.entry.write(_WORDS, json.dumps(router.words).encode())
+        return {
+            "curves": {modality: result["epochs"] for modality, result in curves.items()},
+            "shares": shares(ONE_HOT[routes]),
+            "unseen_shares": shares(ONE_HOT[routes[np.repeat(unseen, sentences)]]),
+            "router": asdict(quality) if quality else {},
+        }
+
+    def _score(
+        self, modality: Modality, seen: list[Event], vocabulary: Vocabulary, worker: Worker
+    ) -> dict[str, Any]:
+        """Trains one model, freezes it, and stores its score of every training sentence."""
+        job, data, entry = self.job, self.data, self.models[modality]
+        column, settings = MODALITIES.index(modality), _training_settings(job)
+
+        def encode(events: Sequence[Event]) -> tuple[EncodedEvents, np.ndarray]:
+            has = present_modalities(events, data.regions)[:, column]
+            own = _chosen(events, has)
+            encoded = EncodedEvents(own, vocabulary, job.ddnet.lengths, data.regions, [modality])
+            return encoded, np.flatnonzero(has)
+
+        scores = np.full(sum(len(event.sentences()) for event in data.events), -np.inf, np.float32)
+        (training, _), (holdout, _) = encode(seen), encode(data.holdout)
+        history = loop.History()
+        # A modality too rare to train and choose a model on is never the target.
+        if len(training) and len(holdout):
+            width = data.regions.width if data.regions and modality == "image" else 0
+            model = bias.bias_model(job.bias, vocabulary, job.ddnet.lengths, width, job.seed)
+            objective = SentenceObjective(model.to(worker.device), training, holdout)
+            history = loop.fit(
+                objective, settings, worker, entry, phase=f"bias_{modality}", seed=job.seed
+            )
+            everything, positions = encode(data.events)
+            batches = loop.like_length_batches(everything.lengths, job.bias.batch_size)
+            found = worker.map(partial(bias.bias_scores, model, everything), batches)
+            places = data.by_event(np.arange(len(scores)))
+            order = [places[positions[index]] for batch in batches for index in batch]
+            scores[np.concatenate(order)] = np.concatenate(found)
+        if worker.is_first:
+            entry.write(_SCORES, safetensors.numpy.save({"scores": scores}))
+        return {"epochs": history.epochs}
+
+
+def _training_settings(job: DdnetJob) -> TrainSettings:
+    return TrainSettings(
+        workers=job.train.workers,
+        precision=job.train.precision,
+        epochs=job.bias.epochs,
+        batch_size=job.bias.batch_size,
+        learning_rate=job.bias.learning_rate,
+    )
+
+
+def _chosen(events: Sequence[Event], mask: np.ndarray) -> list[Event]:
+    return list(compress(events, mask))

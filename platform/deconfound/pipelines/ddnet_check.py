@@ -1,0 +1,59 @@
+"""`check` for a DDNet job: reads every file that a run would, and loads no model."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+from deconfound.data import faults
+from deconfound.data.boxes import Boxes
+from deconfound.data.events import RELATIONS
+from deconfound.ddnet.backbone import load_vocabulary
+from deconfound.ddnet.faults import check_faults, describe_faults, find_faults
+from deconfound.ddnet.regions import Picture, read_imported, read_picture
+from deconfound.errors import MediaError
+from deconfound.pipelines.ddnet_job import DdnetJob
+from deconfound.pipelines.ddnet_plan import check_split, cut_holdout, modalities_of, prepare
+from deconfound.pipelines.ddnet_report import overlap_notes
+from deconfound.runtime.workspace import Workspace
+
+
+def check(job: DdnetJob, workspace: Workspace) -> list[str]:
+    """What a run would leave out or mend. Raises InputError if a run would stop."""
+    plan = prepare(job, workspace)
+    with ThreadPoolExecutor() as threads:
+        read = dict(zip(plan.pictures, threads.map(_read, plan.pictures.values()), strict=True))
+    errors = plan.missing | {image: own for image, own in read.items() if isinstance(own, str)}
+    boxes = {image: own for image, own in read.items() if isinstance(own, Boxes)}
+    names = {image: own.names for image, own in boxes.items()}
+    box_faults = {image: own.faults for image, own in boxes.items()}
+    vocabulary = load_vocabulary(plan.backbone, tagged=plan.source is not None)
+    lines = []
+    for split, everything in plan.splits.items():
+        if not everything:
+            continue
+        check_split(job, everything, errors)
+        events = [event for event in everything if event.image not in errors]
+        mended = find_faults(events, names, box_faults, vocabulary, job.ddnet.lengths)
+        check_faults(mended, len(everything) - len(events), len(everything), job.data.max_missing)
+        counts = [f"{sum(len(e.references(r)) for e in events)} {r}" for r in RELATIONS]
+        images = len({event.image for event in events if plan.source and event.image})
+        lines.append(
+            f"{split}: {len(events)} events, {images} images; sentences: {', '.join(counts)}"
+        )
+        if split == "train":
+            used, holdout = cut_holdout(job, events)
+            lines.append(
+                f"A run trains on {len(used)} events and chooses epochs on {len(holdout)}, with "
+                f"the modalities {', '.join(modalities_of(job, used))}."
+            )
+        lines += faults.describe([errors.get(e.image, "") for e in everything], f"{split} events")
+        lines += describe_faults(mended)
+    if job.data.images and job.regions.detector:
+        lines.append("Boxes come from the detector, so tags are checked only when the job runs.")
+    return lines + overlap_notes(plan.splits)
+
+
+def _read(picture: Picture) -> Boxes | str | None:
+    """Its boxes, or its error, or None if its boxes are yet to be detected."""
+    try:
+        return read_imported(picture)[0] if picture.features else read_picture(picture)[1]
+    except MediaError as error:
+        return str(error)

@@ -1,0 +1,113 @@
+"""A trained DDNet's two passes over evaluation events: generating, and ranking for Acc@50."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from deconfound import storage
+from deconfound.data.events import RELATIONS, Event
+from deconfound.data.visualcomet import Generation
+from deconfound.ddnet import generation
+from deconfound.ddnet.generation import Candidates, EventBatch
+from deconfound.ddnet.region_store import RegionStore
+from deconfound.evaluation.captions_ranking import CANDIDATES, accuracy_at_50, line_ups
+from deconfound.pipelines.ddnet_plan import Plan
+from deconfound.runtime.engine import Engine
+from deconfound.runtime.extraction import Extraction
+
+
+@dataclass(frozen=True)
+class StoredModel:
+    folder: str
+    key: str
+    """Changes whenever its weights do."""
+
+
+@dataclass(frozen=True)
+class Written:
+    """For one event."""
+
+    generations: list[Generation]
+    routes: np.ndarray
+
+
+def generate(
+    plan: Plan,
+    model: StoredModel,
+    events: Sequence[Event],
+    regions: RegionStore | None,
+    engine: Engine,
+) -> list[Written]:
+    """Every relation of every event. The workers are sent no reference."""
+    settings = plan.job.decoding
+    inputs = [event.without_references() for event in events]
+    keys = [plan.input_key(event) for event in inputs]
+
+    def batches(todo: list[int]) -> list[EventBatch]:
+        todo = sorted(todo, key=lambda i: len(inputs[i].text) + len(inputs[i].place))
+        size = settings.batch_size
+        runs = [todo[first : first + size] for first in range(0, len(todo), size)]
+        return [EventBatch([keys[i] for i in run], [inputs[i] for i in run]) for run in runs]
+
+    stage = Extraction(
+        title="Generating",
+        entry=engine.workspace.entry(
+            "generations", generation.FORMAT, model=model.key, decoding=settings.identity
+        ),
+        columns=generation.GENERATION_COLUMNS,
+        keys=keys,
+        units=batches,
+        build=partial(generation.GenerationExtractor, model.folder, regions, settings),
+        resources=plan.job.extract,
+    )
+    return [
+        Written(
+            [Generation(event.index, relation, tuple(row[relation])) for relation in RELATIONS],
+            np.array(row["routes"]),
+        )
+        for event, row in zip(events, engine.extract(stage).to_pylist(), strict=True)
+    ]
+
+
+def rank(
+    plan: Plan,
+    model: StoredModel,
+    events: Sequence[Event],
+    regions: RegionStore | None,
+    engine: Engine,
+) -> tuple[dict[str, float | None], list[str]]:
+    """Acc@50, and notes on it."""
+    most, seed = plan.job.evaluate.ranked_events, plan.job.data.split_seed
+    if most == 0:
+        return {"acc50": None}, ["Acc@50 is not computed, since evaluate.ranked_events is 0."]
+    labelled = [event for event in events if event.sentences()]
+    chosen = sorted(labelled, key=lambda event: storage.digest(seed, event.index))[:most]
+    drawn = zip(chosen, line_ups(labelled, chosen, seed), strict=True)
+    if not (ranked := [(event, own) for event, own in drawn if own]):
+        reason = f"Acc@50 is not computed: it needs {CANDIDATES} different validation sentences."
+        return {"acc50": None}, [reason]
+    units = []
+    for event, own in ranked:
+        sentences = [sentence for line_up in own for sentence in line_up.sentences]
+        key = storage.digest(plan.input_key(event), sentences)
+        units.append(Candidates(key, event.without_references(), sentences))
+    stage = Extraction(
+        title="Ranking for Acc@50",
+        entry=engine.workspace.entry("rankings", generation.FORMAT, model=model.key),
+        columns=generation.RANKING_COLUMNS,
+        keys=[unit.key for unit in units],
+        units=lambda todo: [units[position] for position in todo],
+        build=partial(generation.RankingExtractor, model.folder, regions),
+        resources=plan.job.extract,
+    )
+    scored = [
+        pair
+        for (_, own), row in zip(ranked, engine.extract(stage)["scores"], strict=True)
+        for pair in zip(own, row.values.to_numpy().reshape(-1, CANDIDATES), strict=True)
+    ]
+    notes = []
+    if len(ranked) < len(labelled):
+        notes.append(f"Acc@50 is from {len(ranked)} of the {len(labelled)} validation events.")
+    return accuracy_at_50(scored), notes

@@ -1,0 +1,184 @@
+"""Reads a DDNet job's data and pins its models, so that faults show before anything starts."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import chain
+from pathlib import PurePosixPath
+from typing import Any
+
+from deconfound import hub, storage
+from deconfound.data import faults
+from deconfound.data.events import Event
+from deconfound.data.splits import set_aside
+from deconfound.data.visualcomet import read_splits
+from deconfound.ddnet.backbone import check_positions
+from deconfound.ddnet.regions import Picture
+from deconfound.ddnet.routing import dictionaries_for
+from deconfound.ddnet.settings import FASTER_RCNN, MODALITIES, Modality
+from deconfound.errors import InputError
+from deconfound.pipelines.ddnet_job import DdnetJob
+from deconfound.runtime.workspace import Workspace
+
+# The paper's. Its 256 sentences to a batch are about 24 of VisualCOMET's events.
+_TRAINING_DEFAULTS = {"epochs": 30, "batch_size": 24, "learning_rate": 5e-5}
+
+
+@dataclass(frozen=True)
+class RegionSource:
+    """What turns the job's images into features."""
+
+    resnet: hub.Pinned | None
+    detector: hub.Pinned | None
+    identity: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Plan:
+    job: DdnetJob
+    splits: dict[str, list[Event]]
+    pictures: dict[str, Picture]
+    """By `Event.image`, for the images whose files are all there."""
+    missing: dict[str, str]
+    """The error of each other image."""
+    source: RegionSource | None
+    """None for a job without images."""
+    backbone: hub.Pinned
+    text_encoder: hub.Pinned | None
+    provenance: dict[str, str]
+
+    def input_key(self, event: Event) -> str:
+        """Stands for all that a model sees of the event, given the source of regions."""
+        picture = self.pictures.get(event.image)
+        return storage.digest(event.text, event.place, event.image, picture and picture.key)
+
+
+def prepare(job: DdnetJob, workspace: Workspace, training: bool = True) -> Plan:
+    job = job.model_copy(update={"train": job.train.with_defaults(**_TRAINING_DEFAULTS)})
+    splits = read_splits(job.data)
+    events = [event for split in splits.values() for event in split]
+    pictures, missing = find_pictures(job, splits, workspace)
+    if training:
+        cut_holdout(job, [event for event in splits["train"] if event.image not in missing])
+    used = dictionaries_for(job.ddnet.routing, modalities_of(job, splits["train"]))
+
+    source = region_source(job, workspace) if job.data.images else None
+    backbone = hub.pin(job.ddnet.backbone, "ddnet.backbone")
+    check_positions(backbone, job.ddnet.lengths, job.decoding.max_tokens)
+    text_encoder = None
+    if training and set(used) - {"image"}:
+        text_encoder = hub.pin(job.ddnet.text_encoder, "ddnet.text_encoder")
+    pinned = {
+        "ddnet.backbone": backbone,
+        "ddnet.text_encoder": text_encoder,
+        "regions.model": source and source.resnet,
+        "regions.detector": source and source.detector,
+    }
+    provenance = {f"{key}.revision": model.revision for key, model in pinned.items() if model}
+    provenance["data.fingerprint"] = storage.digest(
+        [(event.id, event.text, event.place, event.image, event.sentences()) for event in events],
+        {image: picture.key for image, picture in pictures.items()},
+    )
+    return Plan(job, splits, pictures, missing, source, backbone, text_encoder, provenance)
+
+
+def modalities_of(job: DdnetJob, events: Sequence[Event]) -> list[Modality]:
+    has = {
+        "image": bool(job.data.images) and any(event.image for event in events),
+        "event": True,
+        "place": any(event.place for event in events),
+    }
+    return [modality for modality in MODALITIES if has[modality]]
+
+
+def cut_holdout(job: DdnetJob, events: Sequence[Event]) -> tuple[list[Event], list[Event]]:
+    """The events to train on and the holdout, of those that have a sentence."""
+    events = [event for event in events if event.sentences()]
+    groups = [event.group for event in events]
+    held = set_aside(groups, job.train.holdout, job.data.split_seed, "holdout")
+    return (
+        [event for event, is_held in zip(events, held, strict=True) if not is_held],
+        [event for event, is_held in zip(events, held, strict=True) if is_held],
+    )
+
+
+def check_split(job: DdnetJob, events: Sequence[Event], errors: Mapping[str, str]) -> None:
+    """Raises InputError if too many of one split's events have an image with an error."""
+    if events:
+        own = [errors.get(event.image, "") for event in events]
+        faults.check_limit(own, len(own), job.data.max_missing, f"{events[0].split} events")
+
+
+def find_pictures(
+    job: DdnetJob, splits: Mapping[str, Sequence[Event]], workspace: Workspace
+) -> tuple[dict[str, Picture], dict[str, str]]:
+    """By image: the files of those that have them all, and the error of each other one."""
+    files: dict[str, tuple[str, str, str]] = {}
+    for event in chain.from_iterable(splits.values()):
+        if job.data.images and event.image:
+            own = _files_of(job, event)
+            if files.setdefault(event.image, own) != own:
+                raise InputError(
+                    f"{event.split} event {event.index}: {event.image} has "
+                    "another `metadata_fn` in an earlier event. Give an image one metadata file."
+                )
+    digests = workspace.digests(file for own in files.values() for file in own if file)
+    pictures, missing = {}, {}
+    for image, own in files.items():
+        if absent := [file for file in own if file and file not in digests]:
+            hint = " (regions.detector finds boxes without it)" if absent[0] == own[1] else ""
+            missing[image] = f"{absent[0]}: no such file{'' if job.data.features else hint}"
+        else:
+            pictures[image] = Picture(storage.digest([digests.get(file) for file in own]), *own)
+    for events in splits.values():
+        check_split(job, events, missing)
+    return pictures, missing
+
+
+def _files_of(job: DdnetJob, event: Event) -> tuple[str, str, str]:
+    """The image, metadata and features that the job reads for this event."""
+    assert job.data.images
+    for path in (event.image, event.metadata):
+        if "://" in path or path.startswith("/") or ".." in PurePosixPath(path).parts:
+            raise InputError(
+                f"{event.split} event {event.index}: {path} is not inside "
+                "data.images. Give it relative to that folder."
+            )
+    metadata = "" if job.regions.detector else storage.join(job.data.images, event.metadata)
+    if job.data.features:
+        return (
+            "",
+            metadata,
+            storage.join(job.data.features, f"{PurePosixPath(event.image).stem}.pkl"),
+        )
+    return storage.join(job.data.images, event.image), metadata, ""
+
+
+def region_source(
+    job: DdnetJob, workspace: Workspace, like: Mapping[str, Any] | None = None
+) -> RegionSource:
+    """With `like`, an earlier source's identity, models are pinned to the revisions in it."""
+
+    def pin(name: str, setting: str) -> hub.Pinned:
+        earlier, _, revision = (like or {}).get(setting, "").partition("@")
+        return hub.pin(name, f"regions.{setting}", revision if earlier == name else None)
+
+    if job.data.features:
+        return RegionSource(None, None, {"model": "imported"})
+    settings, resnet, detector = job.regions, None, None
+    identity: dict[str, Any] = {"model": settings.model, "size": settings.size}
+    if settings.model != FASTER_RCNN:
+        resnet = pin(settings.model, "model")
+        if resnet.config.get("model_type") != "resnet":
+            raise InputError(
+                f"regions.model: {settings.model} is not a ResNet in transformers. Use "
+                f"microsoft/resnet-50 or {FASTER_RCNN}."
+            )
+        identity["model"] = resnet.identity
+    elif settings.weights:
+        if not (found := workspace.digests([settings.weights])):
+            raise InputError(f"regions.weights: {settings.weights}: no such file. Check the path.")
+        identity["weights"] = found[settings.weights]
+    if settings.detector:
+        detector = pin(settings.detector, "detector")
+        identity |= {"detector": detector.identity, "threshold": settings.threshold}
+    return RegionSource(resnet, detector, identity)

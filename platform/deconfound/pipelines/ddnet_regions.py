@@ -1,0 +1,185 @@
+"""DDNet's extraction: each image's regions, and the events that can be used with them."""
+
+import csv
+import io
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+
+from deconfound import storage
+from deconfound.data import faults
+from deconfound.data.events import Event
+from deconfound.ddnet import region_store, regions
+from deconfound.ddnet.backbone import load_vocabulary
+from deconfound.ddnet.faults import check_faults, describe_faults, find_faults
+from deconfound.ddnet.region_store import RegionStore
+from deconfound.ddnet.vocabulary import Vocabulary
+from deconfound.errors import InputError
+from deconfound.pipelines.ddnet_plan import Plan, check_split
+from deconfound.runtime.claims import claim
+from deconfound.runtime.engine import Engine
+from deconfound.runtime.extraction import Extraction, stored_shards
+from deconfound.runtime.workspace import Entry
+
+
+@dataclass(frozen=True)
+class Usable:
+    """The events of one split that are not left out."""
+
+    events: list[Event]
+    regions: RegionStore | None
+    notes: list[str]
+    faults: list[tuple[str, int, str, str]]
+    """Split, event, what was done and why."""
+
+
+@dataclass(frozen=True)
+class _Images:
+    regions: RegionStore | None = None
+    errors: dict[str, str] = field(default_factory=dict)
+    box_faults: dict[str, list[str]] = field(default_factory=dict)
+
+
+def usable_events(plan: Plan, engine: Engine, *parts: Sequence[str]) -> dict[str, Usable]:
+    """By split. Each part is the splits that share a store, and all are extracted in one pass."""
+    vocabulary = load_vocabulary(plan.backbone, tagged=plan.source is not None)
+    entries = [_store_entry(plan, engine, part) for part in parts]
+    if len(waiting := [p for p, e in zip(parts, entries, strict=True) if e and not e.result()]) > 1:
+        engine.extract(_extraction(plan, engine, [split for part in waiting for split in part]), [])
+    usable: dict[str, Usable] = {}
+    for part, entry in zip(parts, entries, strict=True):
+        images = _stored_images(plan, engine, part, entry) if entry else _Images()
+        usable |= {split: _usable(plan, split, images, vocabulary) for split in part}
+    return usable
+
+
+def _usable(plan: Plan, split: str, images: _Images, vocabulary: Vocabulary) -> Usable:
+    job, everything, errors = plan.job, plan.splits[split], plan.missing | images.errors
+    check_split(job, everything, errors)
+    events = [event for event in everything if event.image not in errors]
+    left_out = [event for event in everything if event.image in errors]
+    stored = images.regions.images if images.regions else {}
+    names = {image: own.names for image, own in stored.items()}
+    mended = find_faults(events, names, images.box_faults, vocabulary, job.ddnet.lengths)
+    check_faults(mended, len(left_out), len(everything), job.data.max_missing)
+    notes = faults.describe([errors[event.image] for event in left_out], f"{split} events")
+    if plan.source and (bare := sum(not event.image for event in events)):
+        notes.append(f"{bare} {split} events have no `img_fn`, and are read as text alone.")
+    rows = [(split, event.index, "left out", errors[event.image]) for event in left_out]
+    rows += [(split, fault.event.index, "mended", fault.detail) for fault in mended]
+    return Usable(events, images.regions, notes + describe_faults(mended), rows)
+
+
+def faults_file(parts: Sequence[Usable]) -> dict[str, bytes]:
+    """faults.csv, if there are any."""
+    if not (rows := [row for part in parts for row in part.faults]):
+        return {}
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows([("split", "event", "action", "cause"), *rows])
+    return {"faults.csv": text.getvalue().encode()}
+
+
+def region_table(plan: Plan, engine: Engine) -> tuple[pa.Table, list[str]]:
+    """A row for each image in input order, under the split in which it first appears."""
+    if plan.source is None:
+        raise InputError("This job has no data.images, so there is nothing to extract. Run it.")
+    split_of: dict[str, str] = {}
+    for split, events in plan.splits.items():
+        for event in events:
+            if event.image:
+                split_of.setdefault(event.image, split)
+    found = _found_images(plan, list(plan.splits))
+    rows = engine.extract(_extraction(plan, engine, list(plan.splits)))
+    errors = plan.missing | _errors(plan, found, rows["error"].to_pylist())
+    positions = {image: position for position, image in enumerate(found)}
+    rows = rows.take(pa.array([positions.get(image) for image in split_of], pa.int64()))
+    columns = {
+        "id": list(split_of),
+        "split": list(split_of.values()),
+        "error": [errors.get(image, "") for image in split_of],
+    }
+    table = pa.table(columns | {name: rows[name] for name in regions.COLUMNS.names})
+    return table, faults.describe(columns["error"], "images")
+
+
+def _found_images(plan: Plan, splits: Sequence[str]) -> list[str]:
+    wanted = dict.fromkeys(event.image for split in splits for event in plan.splits[split])
+    return [image for image in wanted if image in plan.pictures]
+
+
+def _store_entry(plan: Plan, engine: Engine, splits: Sequence[str]) -> Entry | None:
+    if plan.source is None or not (images := _found_images(plan, splits)):
+        return None
+    return engine.workspace.entry(
+        "region-store",
+        region_store.FORMAT,
+        source=[regions.FORMAT, plan.source.identity],
+        images=storage.digest([(image, plan.pictures[image].key) for image in images]),
+    )
+
+
+def _stored_images(plan: Plan, engine: Engine, splits: Sequence[str], entry: Entry) -> _Images:
+    images, stage = _found_images(plan, splits), _extraction(plan, engine, splits)
+    with claim(entry):
+        if (result := entry.result()) is None:
+            rows = engine.extract(stage, ["names", "faults"]).to_pydict()
+            found = zip(images, rows["names"], strict=True)
+            if names := {image: own for image, own in found if own is not None}:
+                region_store.write_store(entry, names, _regions_by_image(stage, images))
+            found = zip(images, rows["faults"], strict=True)
+            result = {
+                "stored": len(names),
+                "errors": _errors(plan, images, rows["error"]),
+                "box_faults": {image: own for image, own in found if own},
+            }
+            entry.finish(result)
+    store = RegionStore(entry) if result["stored"] else None
+    return _Images(store, result["errors"], result["box_faults"])
+
+
+def _extraction(plan: Plan, engine: Engine, splits: Sequence[str]) -> Extraction:
+    source, job, images = plan.source, plan.job, _found_images(plan, splits)
+    assert source
+    pictures = [plan.pictures[image] for image in images]
+
+    def check(found: list[str]) -> None:
+        errors = plan.missing | _errors(plan, images, found)
+        for split in splits:
+            check_split(job, plan.splits[split], errors)
+
+    compute = partial(regions.RegionExtractor, job.regions, source.resnet, source.detector)
+    return Extraction(
+        title="Importing region features" if job.data.features else "Computing region features",
+        entry=engine.workspace.entry("regions", regions.FORMAT, **source.identity),
+        columns=regions.COLUMNS,
+        keys=[picture.key for picture in pictures],
+        units=lambda todo: [pictures[position] for position in todo],
+        build=regions.PickleImporter if job.data.features else compute,
+        resources=job.extract,
+        check=check,
+    )
+
+
+def _errors(plan: Plan, images: Sequence[str], found: Sequence[str]) -> dict[str, str]:
+    """By image. Files with the same bytes share a row, whose error names just one of them."""
+    errors = {}
+    for image, error in zip(images, found, strict=True):
+        if error:
+            picture = plan.pictures[image]
+            files = filter(None, (picture.image, picture.metadata, picture.features))
+            errors[image] = error if error.startswith(tuple(files)) else f"{image}: {error}"
+    return errors
+
+
+def _regions_by_image(stage: Extraction, images: Sequence[str]) -> Iterator[tuple[str, np.ndarray]]:
+    """Shard by shard, so that the driver never holds every feature."""
+    owners: dict[str, list[str]] = defaultdict(list)
+    for key, image in zip(stage.keys, images, strict=True):
+        owners[key].append(image)
+    for shard in stored_shards(stage.entry, ["key", "boxes", "features"]):
+        for key, rows in regions.region_rows(shard):
+            yield from ((image, rows) for image in owners.pop(key, []))
