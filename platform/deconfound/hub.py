@@ -8,6 +8,7 @@ from typing import Any
 
 from deconfound import storage
 from deconfound.errors import InputError
+from deconfound.memory import remember
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,10 @@ class Pinned:
 
 def pin(name: str, setting: str, revision: str | None = None) -> Pinned:
     """Look up `name`, the value of the job key `setting`. Raises InputError if it is no model."""
+    return remember(("pin", name, revision), lambda: _pin(name, setting, revision))
+
+
+def _pin(name: str, setting: str, revision: str | None) -> Pinned:
     if os.path.isdir(name):
         return _pin_folder(os.path.abspath(name), setting)
     from huggingface_hub import hf_hub_download

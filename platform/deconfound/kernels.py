@@ -44,7 +44,9 @@ class _Product(torch.autograd.Function):
         for_x, for_weight, for_bias = ctx.needs_input_grad
         return (
             _product(gradient, weight.T, None) if for_x else None,
-            _product(rows.T, x.reshape(-1, x.shape[-1]).contiguous().T, None) if for_weight else None,
+            _product(rows.T, x.reshape(-1, x.shape[-1]).contiguous().T, None)
+            if for_weight
+            else None,
             rows.sum(0) if for_bias else None,
         )
 

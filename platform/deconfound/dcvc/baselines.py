@@ -24,7 +24,9 @@ def vdd(full: np.ndarray, blind: np.ndarray) -> np.ndarray:
     return normalised(full - np.log(np.exp(blind) + 1e-4))
 
 
-def vdd_contrastive(full: np.ndarray, blind: np.ndarray, a: float = 0.5, b: float = 0.1) -> np.ndarray:
+def vdd_contrastive(
+    full: np.ndarray, blind: np.ndarray, a: float = 0.5, b: float = 0.1
+) -> np.ndarray:
     """`(1 + a)·full − a·blind`, without options less than `b` times as likely as the best."""
     is_plausible = full >= full.max(-1, keepdims=True) + np.log(b)
     return normalised(np.where(is_plausible, (1 + a) * full - a * zero_padded(blind), -np.inf))

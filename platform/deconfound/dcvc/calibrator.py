@@ -51,7 +51,9 @@ class Calibrator:
         texts = Texts(list(questions), [list(row) for row in options])
         full, blind = checked_scores(texts, logits_full, logits_blind if self.uses_blind else None)
         pairs, index = texts.pairs(full.shape[1])
-        network = Network(LiveFeatures(self.encoder, self.encoder.tokenize(pairs), index), self.head)
+        network = Network(
+            LiveFeatures(self.encoder, self.encoder.tokenize(pairs), index), self.head
+        )
         parts = np.array_split(np.arange(len(texts)), -(-len(texts) // _QUESTIONS_AT_ONCE))
         terms = np.concatenate([network.terms(part) for part in parts])
         return np.exp(calibrate(Terms(*terms.swapaxes(0, 1)), full, blind, self.settings))
@@ -64,7 +66,9 @@ class Calibrator:
         if has_encoder:
             self.encoder.model.save_pretrained(root / "encoder")
             self.encoder.tokenizer.save_pretrained(root / "encoder")
-        save_file({k: v.cpu() for k, v in self.head.state_dict().items()}, root / "head.safetensors")
+        save_file(
+            {k: v.cpu() for k, v in self.head.state_dict().items()}, root / "head.safetensors"
+        )
         description = {
             "format": FORMAT,
             "settings": self.settings.model_dump(),
@@ -74,7 +78,9 @@ class Calibrator:
         (root / DESCRIPTION).write_text(json.dumps(description, indent=1), "utf-8")
 
     @classmethod
-    def load(cls, folder: str | os.PathLike[str], device: str | torch.device = "cpu") -> "Calibrator":
+    def load(
+        cls, folder: str | os.PathLike[str], device: str | torch.device = "cpu"
+    ) -> "Calibrator":
         root = Path(folder)
         try:
             description = json.loads((root / DESCRIPTION).read_bytes())

@@ -106,7 +106,11 @@ class Chat:
                 duration=clip.duration,
                 frames_indices=[round(second * clip.rate) for second in clip.seconds],
             )
-            media = {"videos": [clip.frames], "video_metadata": [metadata], "do_sample_frames": False}
+            media = {
+                "videos": [clip.frames],
+                "video_metadata": [metadata],
+                "do_sample_frames": False,
+            }
         elif clip:
             images = [*map(Image.fromarray, clip.frames), *images]
         if images:
@@ -142,7 +146,9 @@ class Chat:
             shared = whole if room == _NO_LIMIT else self._cut(whole, room)
             own = [self.render(material, shared, asks[i]) for i in positions]
             inputs = first if own[0] == texts[0] else self.inputs(material, own[0])
-            groups.append(Prompts(positions, own, material, *self._share(inputs, own), shared != whole))
+            groups.append(
+                Prompts(positions, own, material, *self._share(inputs, own), shared != whole)
+            )
         return groups
 
     def _share(
@@ -151,7 +157,9 @@ class Chat:
         """Cut the first prompt's inputs where the prompts' tokens begin to differ."""
         ids = self._ids(texts)
         low, high = min(ids), max(ids)
-        common = next((i for i, (a, b) in enumerate(zip(low, high, strict=False)) if a != b), len(low))
+        common = next(
+            (i for i, (a, b) in enumerate(zip(low, high, strict=False)) if a != b), len(low)
+        )
         common = min(common, min(map(len, ids)) - 1)
         tails = [row[common:] for row in ids]
         full = inputs["input_ids"]
@@ -166,12 +174,16 @@ class Chat:
         low, high = 0, len(ends) - 1
         while low < high:
             middle = (low + high + 1) // 2
-            fits = len(self.tokenizer.encode(text[: ends[middle]], add_special_tokens=False)) <= tokens
+            fits = (
+                len(self.tokenizer.encode(text[: ends[middle]], add_special_tokens=False)) <= tokens
+            )
             low, high = (middle, high) if fits else (low, middle - 1)
         return text[: ends[low]]
 
     def _ids(self, texts: list[str]) -> list[list[int]]:
-        return self.tokenizer(texts, add_special_tokens=self._adds_special_tokens(texts[0])).input_ids
+        return self.tokenizer(
+            texts, add_special_tokens=self._adds_special_tokens(texts[0])
+        ).input_ids
 
     def _adds_special_tokens(self, text: str) -> bool:
         """As `apply_chat_template(tokenize=True)` decides it."""

@@ -27,7 +27,9 @@ class Texts:
         numbers: dict[tuple[str, str], int] = {}
         index = np.full((len(self), width), -1)
         for i, (question, options) in enumerate(zip(self.questions, self.options, strict=True)):
-            index[i, : len(options)] = [numbers.setdefault((question, o), len(numbers)) for o in options]
+            index[i, : len(options)] = [
+                numbers.setdefault((question, o), len(numbers)) for o in options
+            ]
         return list(numbers), index
 
 
@@ -44,7 +46,9 @@ class Examples:
 
     @cached_property
     def key(self) -> str:
-        return digest(self.texts.key, array_key(self.full, self.blind, self.labels, self.is_holdout))
+        return digest(
+            self.texts.key, array_key(self.full, self.blind, self.labels, self.is_holdout)
+        )
 
 
 def array_key(*arrays: np.ndarray) -> str:

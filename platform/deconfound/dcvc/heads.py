@@ -81,7 +81,9 @@ HEADS: dict[str, type[Head]] = {"paper": PaperHead, "gated": GatedHead}
 
 def cross_entropy(scores: Tensor, mask: Tensor, labels: Tensor) -> Tensor:
     """Equation 3, for each question."""
-    return nn.functional.cross_entropy(scores.masked_fill(~mask, -torch.inf), labels, reduction="none")
+    return nn.functional.cross_entropy(
+        scores.masked_fill(~mask, -torch.inf), labels, reduction="none"
+    )
 
 
 def text_spread(text: Tensor, mask: Tensor) -> Tensor:

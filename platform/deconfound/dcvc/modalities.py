@@ -32,7 +32,9 @@ def choose_inputs(
     asked: Sequence[Input] | None, questions: Sequence[Question], accepted: frozenset[Input]
 ) -> list[Input]:
     """`asked`, checked against the data and the model, or the default. Raises InputError."""
-    present = [n for n, field in _FIELDS.items() if any(getattr(q.context, field) for q in questions)]
+    present = [
+        n for n, field in _FIELDS.items() if any(getattr(q.context, field) for q in questions)
+    ]
     if asked is None:
         chosen = [name for name in present if name not in MEDIA or name in accepted - {"audio"}]
         if not chosen:
@@ -45,7 +47,9 @@ def choose_inputs(
         if name in MEDIA - accepted:
             raise InputError(f"scorer.inputs: this model does not take {name}. Remove it.")
         if name not in present and not (name in ("audio", "subtitles") and "video" in present):
-            raise InputError(f"scorer.inputs: no question has {name}. Remove it, or add the column.")
+            raise InputError(
+                f"scorer.inputs: no question has {name}. Remove it, or add the column."
+            )
     return [name for name in _FIELDS if name in asked]
 
 

@@ -69,7 +69,9 @@ class Calibration:
         # Originals first, then virtual samples.
         self._full = on_device(examples.full, virtual.full)
         self._blind = on_device(examples.blind, virtual.blind)
-        self._labels = torch.tensor(np.concatenate([examples.labels, virtual.labels]), device=device)
+        self._labels = torch.tensor(
+            np.concatenate([examples.labels, virtual.labels]), device=device
+        )
         count = len(examples.labels)
         self._added = np.bincount(virtual.origins, minlength=count)
         self._first_added = count + np.searchsorted(virtual.origins, np.arange(count))
@@ -94,13 +96,18 @@ class Calibration:
         scores = terms[owner].scores(self._full[row], self._blind[row])
         losses = cross_entropy(scores, mask[owner], self._labels[row])
         losses = losses + self._settings.alpha * text_spread(text, mask)[owner]
-        return losses[: len(questions)].sum() + self._virtual.weight * losses[len(questions) :].sum()
+        return (
+            losses[: len(questions)].sum() + self._virtual.weight * losses[len(questions) :].sum()
+        )
 
     def holdout(self, indices: np.ndarray) -> dict[str, float]:
         """The loss here is the NLL alone, so that it compares across settings of α."""
         questions = self._holdout[indices]
         terms, _, mask = self.model(questions)
-        scores, labels = terms.scores(self._full[questions], self._blind[questions]), self._labels[questions]
+        scores, labels = (
+            terms.scores(self._full[questions], self._blind[questions]),
+            self._labels[questions],
+        )
         right = scores.masked_fill(~mask, -torch.inf).argmax(1) == labels
         return {
             "loss": cross_entropy(scores, mask, labels).sum().item(),

@@ -67,7 +67,9 @@ def read_material(context: Context, frames: int) -> Material:
         clip=clip,
         image=read_image(context.image) if context.image else None,
         audio=read_audio(context.audio, SAMPLE_RATE, *span) if context.audio else None,
-        subtitles=read_subtitles(context.subtitles, *span) if context.subtitles else context.transcript,
+        subtitles=read_subtitles(context.subtitles, *span)
+        if context.subtitles
+        else context.transcript,
         text=context.text,
     )
 

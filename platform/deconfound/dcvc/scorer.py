@@ -48,7 +48,10 @@ def load_model(
         native = device != "cpu" and torch.cuda.is_bf16_supported(including_emulation=False)
         precision = "bfloat16" if native else "float32"
     model = kind.from_pretrained(
-        pinned.name, dtype=getattr(torch, precision), device_map="auto" if spread else device, **source
+        pinned.name,
+        dtype=getattr(torch, precision),
+        device_map="auto" if spread else device,
+        **source,
     )
     return with_fast_linear(model.eval()), reader.from_pretrained(pinned.name, **source)
 
@@ -79,7 +82,7 @@ class ModelScorer:
         """A score for each question; None for one that is too long for the model by itself."""
         scores: list[Score | None] = [None] * len(encoded.asks)
         for group in encoded.groups:
-            for position, logits in zip(group.positions, self._logits(group), strict=True):
+            for position, logits in zip(group.positions, self.logits(group), strict=True):
                 logp = self.letter_logp(logits, len(encoded.asks[position].options)).double().cpu()
                 total = logp.logsumexp(0)
                 if not logp.isfinite().all():
@@ -96,11 +99,14 @@ class ModelScorer:
         """From one position's logits, the log-probability of each of the first `count` letters."""
         for letter, tokens in zip(LETTERS[:count], self._letters, strict=False):
             if not tokens:
-                raise InputError(f"scorer.model: {self._name} has no token for the letter {letter}.")
+                raise InputError(
+                    f"scorer.model: {self._name} has no token for the letter {letter}."
+                )
         logp = logits.float().log_softmax(-1)
         return torch.stack([logp[tokens].logsumexp(0) for tokens in self._letters[:count]])
 
-    def _logits(self, group: Prompts) -> torch.Tensor:
+    def logits(self, group: Prompts) -> torch.Tensor:
+        """[questions, vocabulary], by the fastest path that is right for this model."""
         beginning = group.shared["input_ids"][0].tolist() if group.shared else []
         if self.model.config.is_encoder_decoder:
             if group.shared and not group.material.has_media:

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from itertools import chain
-
 from typing import Any
 
 import numpy as np
@@ -40,7 +39,11 @@ def checked_scores(texts: Texts, full: Any, blind: Any) -> tuple[np.ndarray, np.
     A row may run past its question's last option, as in a padded array. Raises InputError.
     """
     counts = [len(options) for options in texts.options]
-    if not counts or len(counts) != len(texts) or not 2 <= min(counts) <= max(counts) <= len(LETTERS):
+    if (
+        not counts
+        or len(counts) != len(texts)
+        or not 2 <= min(counts) <= max(counts) <= len(LETTERS)
+    ):
         raise InputError("Give at least one question, and a list of 2 to 26 options for each.")
 
     def checked(logits: Any, name: str) -> np.ndarray:

@@ -75,14 +75,22 @@ def scoring_units(requests: Sequence[Request], keys: Sequence[str]) -> list[Scor
         size = len(members) if has_media else _TEXT_PROMPTS_TOGETHER
         for start in range(0, len(members), size):
             part = members[start : start + size]
-            units.append(ScoringUnit(context, [requests[i][1] for i in part], [keys[i] for i in part]))
+            units.append(
+                ScoringUnit(context, [requests[i][1] for i in part], [keys[i] for i in part])
+            )
     return units
 
 
 class ScoringExtractor:
     def __init__(
-        self, model: Pinned | ScorerClass, settings: ScorerSettings, spread: bool, device: str
+        self,
+        model: Pinned | ScorerClass,
+        settings: ScorerSettings,
+        adapter: str | None,
+        spread: bool,
+        device: str,
     ) -> None:
+        """`adapter` is the location of LoRA weights."""
         self._settings = settings
         self.scorer: Any
         if isinstance(model, ScorerClass):
@@ -90,15 +98,24 @@ class ScoringExtractor:
         else:
             from deconfound.dcvc.scorer import ModelScorer, load_model
 
-            self.scorer = ModelScorer(*load_model(model, settings, device, spread), settings)
+            network, processor = load_model(model, settings, device, spread)
+            if adapter and settings.lora:
+                from deconfound.dcvc.lora import load_adapter
+
+                load_adapter(network, settings.lora, adapter)
+            self.scorer = ModelScorer(network, processor, settings)
 
     def load(self, unit: ScoringUnit) -> tuple[ScoringUnit, list[str], Any]:
         material = read_material(unit.context, self._settings.frames)
         return unit, material.inputs, self.scorer.encode(material, unit.asks)
 
-    def compute(self, loaded: Iterator[tuple[ScoringUnit, list[str], Any]]) -> Iterator[dict[str, Any]]:
+    def compute(
+        self, loaded: Iterator[tuple[ScoringUnit, list[str], Any]]
+    ) -> Iterator[dict[str, Any]]:
         for unit, inputs, encoded in loaded:
-            for key, ask, score in zip(unit.keys, unit.asks, self.scorer.score(encoded), strict=True):
+            for key, ask, score in zip(
+                unit.keys, unit.asks, self.scorer.score(encoded), strict=True
+            ):
                 if score is None:
                     error = (
                         f"{ask.question[:50]!r} with its options and media is too long for the "

@@ -9,6 +9,19 @@ from deconfound.settings import ModelName, Settings
 Input = Literal["video", "image", "audio", "subtitles", "context"]
 
 
+class LoraSettings(Settings):
+    fraction: float = Field(0.5, gt=0, lt=1)
+    """The share of the training split, by group, that tunes the model. The rest calibrates it."""
+    rank: int = Field(16, ge=1)
+    """Of the update to each linear layer of the language model."""
+    epochs: int = Field(2, ge=1)
+    """Passes over that share."""
+    batch_size: int = Field(4, ge=1)
+    """Videos or other contexts in one step, each with all of its questions."""
+    learning_rate: float = Field(1e-4, gt=0)
+    """AdamW's peak rate."""
+
+
 class ScorerSettings(Settings):
     model: ModelName
     """A transformers model on the Hub or in a folder, or your own scorer as `module:Class`."""
@@ -28,6 +41,8 @@ class ScorerSettings(Settings):
     """`auto` is float32 on CPUs, and bfloat16 on GPUs that have it."""
     transcriber: ModelName | None = None
     """A Whisper model that writes subtitles for the clips that have none."""
+    lora: LoraSettings | None = None
+    """Fine-tune the model with LoRA before it scores. `{}` takes the defaults."""
     trust_remote_code: bool = False
     """Let transformers run code from the model's repository."""
 
@@ -62,7 +77,7 @@ class VcdaSettings(Settings):
     """Virtual samples drawn for each training question."""
     rounds: int = Field(1, ge=0)
     """Rounds of filtering and retraining; 0 turns VCDA off."""
-    threshold: float = Field(0.5, ge=0, le=1)
+    threshold: float = Field(0.8, ge=0, le=1)
     """The least probability that the filter must give a flipped label."""
     keep: float = Field(1.0, gt=0, le=1)
     """The share of the samples that pass to keep, most confident first."""

@@ -63,7 +63,9 @@ def perturb(
     return normalised(logp[:, None] + draw(0.0, scale, (len(logp), count, logp.shape[1])))
 
 
-def most_confident(is_flip: np.ndarray, labels: np.ndarray, confidence: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def most_confident(
+    is_flip: np.ndarray, labels: np.ndarray, confidence: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
     """FlipDA's choice: for each original and each new label, its most confident candidate.
 
     Takes arrays [questions, count], and gives indices into their two axes.
@@ -91,8 +93,12 @@ def augment(
     step = max(1, _VALUES_AT_ONCE // max(1, settings.count * options))
     for start in range(0, len(originals) if settings.count else 0, step):
         part = originals[start : start + step]
-        full = perturb(examples.full[part], settings.count, settings.noise, settings.output_scale, output_rng)
-        blind = perturb(examples.blind[part], settings.count, settings.noise, settings.prior_scale, prior_rng)
+        full = perturb(
+            examples.full[part], settings.count, settings.noise, settings.output_scale, output_rng
+        )
+        blind = perturb(
+            examples.blind[part], settings.count, settings.noise, settings.prior_scale, prior_rng
+        )
         logp = calibrate(terms[part[:, None]], full, blind, calibrator)
         labels, confidence = logp.argmax(-1), np.exp(logp.max(-1))
         own = np.broadcast_to(examples.labels[part, None], labels.shape)
@@ -101,12 +107,16 @@ def augment(
         np.add.at(table, (own[is_flip], labels[is_flip]), 1)
         histogram += np.histogram(confidence[is_flip], CONFIDENCE_EDGES)[0]
         best = most_confident(is_flip & (confidence >= settings.threshold), labels, confidence)
-        pieces.append(Virtual(part[best[0]], labels[best], full[best], blind[best], confidence[best]).arrays)
+        pieces.append(
+            Virtual(part[best[0]], labels[best], full[best], blind[best], confidence[best]).arrays
+        )
 
     passed = {name: np.concatenate([piece[name] for piece in pieces]) for name in pieces[0]}
     ranked = np.argsort(-passed["confidence"], kind="stable")
     kept = np.sort(ranked[: math.ceil(settings.keep * len(ranked))])
-    virtual = Virtual(**{name: array[kept] for name, array in passed.items()}, weight=settings.weight)
+    virtual = Virtual(
+        **{name: array[kept] for name, array in passed.items()}, weight=settings.weight
+    )
     kept_table = np.zeros_like(table)
     np.add.at(kept_table, (examples.labels[virtual.origins], virtual.labels), 1)
     return virtual, FilterReport(

@@ -6,10 +6,11 @@ import secrets
 import sys
 import tempfile
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from pathlib import Path
 
 import deconfound
+from deconfound.errors import InputError
 
 # Ray reads its token once in a process, so every embedded cluster of this one shares it.
 _TOKEN = secrets.token_hex(32)
@@ -83,6 +84,7 @@ def connect(verbose: bool = False) -> Iterator[bool]:
 
         if not verbose:
             stack.enter_context(_silenced())
+        starting = nullcontext() if verbose else _without_native_output()
         options = {"log_to_driver": verbose, "logging_level": "info" if verbose else "error"}
         if embedded:
             # The caller may have imported Ray before the variable that sets this.
@@ -90,20 +92,23 @@ def connect(verbose: bool = False) -> Iterator[bool]:
             for_workers["HOME"] = os.path.expanduser("~")
             home = stack.enter_context(private_home())
             stack.callback(ray.shutdown)
-            with environment({"HOME": home}):
+            with environment({"HOME": home}), starting:
                 runtime_env = {"env_vars": for_workers}
                 ray.init("local", include_dashboard=False, runtime_env=runtime_env, **options)
         else:
             stack.callback(ray.shutdown)
-            _join(address, for_workers, options)
+            with starting:
+                _join(address, for_workers, options)
         yield embedded
 
 
 def _join(address: str, for_workers: dict[str, str], options: Mapping[str, object]) -> None:
     import ray
 
-    from deconfound.errors import InputError
-
+    if address.startswith("http"):
+        raise InputError(
+            f"RAY_ADDRESS is a dashboard. Use `deconfound submit --address {address}`."
+        )
     runtime_env: dict[str, object] = {"env_vars": for_workers}
     if "RAY_JOB_CONFIG_JSON_ENV_VAR" not in os.environ:  # a submitted job has shipped its code
         runtime_env["py_modules"] = [os.path.dirname(deconfound.__file__)]
@@ -117,8 +122,22 @@ def _join(address: str, for_workers: dict[str, str], options: Mapping[str, objec
 
 
 @contextmanager
+def _without_native_output() -> Iterator[None]:
+    """Ray's C++ core writes to the file descriptor as it starts, past Python's logging."""
+    sys.stderr.flush()
+    original = os.dup(2)
+    try:
+        with open(os.devnull, "wb") as nowhere:
+            os.dup2(nowhere.fileno(), 2)
+        yield
+    finally:
+        os.dup2(original, 2)
+        os.close(original)
+
+
+@contextmanager
 def _silenced() -> Iterator[None]:
-    """Ray's libraries reset their loggers' levels as they load, but leave `disabled` filters be."""
+    """By a filter, since Ray's libraries set their loggers' levels again as they run."""
 
     def not_from_ray(record: logging.LogRecord) -> bool:
         return not record.name.startswith("ray")

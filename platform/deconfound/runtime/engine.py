@@ -34,6 +34,9 @@ class Engine:
         self.workspace = workspace
         self.report = listener
 
+    def close(self) -> None:
+        """Let go of whatever the stages started."""
+
     def extract(self, stage: Extraction, columns: Sequence[str] | None = None) -> pa.Table:
         """A row for each of the stage's keys, in order. Only those not yet stored are computed.
 

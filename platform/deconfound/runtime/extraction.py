@@ -135,6 +135,8 @@ def stored_rows(stage: Extraction, columns: Sequence[str] | None = None) -> pa.T
     """A row for each of the stage's keys, in their order; all null where none is stored."""
     names = stage.schema.names if columns is None else ["key", "error", *columns]
     empty = stage.schema.empty_table().select(names)
-    table = pa.concat_tables([empty, *(s.cast(empty.schema) for s in stored_shards(stage.entry, names))])
+    table = pa.concat_tables(
+        [empty, *(s.cast(empty.schema) for s in stored_shards(stage.entry, names))]
+    )
     positions = pc.index_in(pa.array(stage.keys, pa.string()), table["key"].combine_chunks())
     return table.take(positions)

@@ -158,7 +158,7 @@ def fit(
         if history.best_epoch == epoch:
             best.update({name: t.to("cpu", copy=True) for name, t in _trained(model).items()})
         so_far = history.best["holdout_loss"] if decisive else None
-        worker.report(Point(phase, epoch, metrics, so_far))
+        worker.report(Point(phase, epoch, metrics, so_far, step / steps))
 
     if state := checkpoints.load():
         model.load_state_dict(state["model"], strict=False)

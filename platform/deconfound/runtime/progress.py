@@ -7,7 +7,7 @@ from types import TracebackType
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
-from deconfound.runtime.records import Step
+from deconfound.runtime.records import Event, Step
 
 _LOG_SECONDS = 30.0
 
@@ -40,10 +40,16 @@ class Display:
         if not self._bars.disable:
             self._bars.stop()
 
-    def say(self, message: str) -> None:
+    def __call__(self, event: Event) -> None:
+        if isinstance(event, Step):
+            self._show(event)
+        elif isinstance(event, str):
+            self._say(event)
+
+    def _say(self, message: str) -> None:
         self._console.print(message, markup=False)
 
-    def show(self, step: Step) -> None:
+    def _show(self, step: Step) -> None:
         now = time.monotonic()
         if self._first is None or self._first.title != step.title:
             self._first, self._started, self._logged = step, now, now
@@ -63,7 +69,7 @@ class Display:
             visible=not finished,
         )
         if finished or (self._bars.disable and now - self._logged > _LOG_SECONDS):
-            self.say(f"{step.title}: {status}")
+            self._say(f"{step.title}: {status}")
             self._logged = now
         if finished:
             self._first = None

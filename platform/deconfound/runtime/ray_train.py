@@ -14,6 +14,7 @@ import ray
 import ray.train
 from ray.train.backend import Backend, BackendConfig
 from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from deconfound.errors import DeconfoundError
 from deconfound.runtime.capacity import Allocation
@@ -37,7 +38,7 @@ class _SharedGpus(Backend):
 
 @dataclass
 class _OwnProcessGroup(BackendConfig):
-    """Ray's torch backend opens a port on every interface, even for one worker; `_meet` does not."""
+    """Ray's torch backend opens a port on every interface, even for one worker. See `_meet`."""
 
     @property
     def backend_cls(self) -> type[Backend]:
@@ -71,20 +72,8 @@ def train(
     embedded: bool,
 ) -> T:
     """Workers that die are started again, and go on from their phase's checkpoint."""
-    mailbox = ray.remote(num_cpus=0)(_Mailbox).remote()
-    outcomes: list[_Finished | DeconfoundError] = []
-    stop = threading.Event()
-
-    def deliver() -> None:
-        last = False
-        while not last:
-            last = stop.wait(_STEP_SECONDS)
-            for message in ray.get(mailbox.take.remote()):
-                if isinstance(message, _Finished | DeconfoundError):
-                    outcomes.append(message)
-                else:
-                    listener(message)
-
+    here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
+    mailbox = ray.remote(num_cpus=0, scheduling_strategy=here)(_Mailbox).remote()
     with tempfile.TemporaryDirectory(prefix="deconfound-", ignore_cleanup_errors=True) as scratch:
         trainer = DataParallelTrainer(
             _work,
@@ -107,21 +96,39 @@ def train(
                 storage_path=scratch, failure_config=ray.train.FailureConfig(_RESTARTS)
             ),
         )
-        courier = threading.Thread(target=deliver, daemon=True)
-        courier.start()
-        try:
-            trainer.fit()
-        except ray.train.TrainingFailedError as error:
-            outcomes.append(DeconfoundError(f"Training workers kept dying: {error}"))
-        finally:
-            stop.set()
-            courier.join(30)
-            ray.kill(mailbox)
+        outcomes = _fit(trainer, mailbox, listener)
     for outcome in outcomes:
         if isinstance(outcome, _Finished):
             return outcome.value
     # A peer's "connection closed" comes after the failure that caused it.
     raise next(outcome for outcome in outcomes if isinstance(outcome, DeconfoundError))
+
+
+def _fit(trainer: Any, mailbox: Any, listener: Callable[[Event], None]) -> list[Any]:
+    """Passes on events until training ends, and gives the results and errors in order."""
+    outcomes: list[Any] = []
+    failures: list[DeconfoundError] = []
+
+    def fit() -> None:
+        try:
+            trainer.fit()
+        except Exception as error:
+            failures.append(DeconfoundError(f"Ray Train gave up: {error}"))
+
+    # On the main thread Ray Train would take over Ctrl-C for good, and exit with success.
+    fitting = threading.Thread(target=fit, daemon=True)
+    fitting.start()
+    is_running = True
+    while is_running:
+        fitting.join(_STEP_SECONDS)
+        is_running = fitting.is_alive()
+        for message in ray.get(mailbox.take.remote()):
+            if isinstance(message, _Finished | DeconfoundError):
+                outcomes.append(message)
+            else:
+                listener(message)
+    ray.kill(mailbox)
+    return outcomes + failures
 
 
 def _work(config: dict[str, Any]) -> None:
@@ -193,5 +200,10 @@ def _listen(count: int) -> Any:
     listener = socket.create_server((host, 0))
     port = listener.getsockname()[1]
     return dist.TCPStore(
-        host, port, count, is_master=True, wait_for_workers=False, master_listen_fd=listener.detach()
+        host,
+        port,
+        count,
+        is_master=True,
+        wait_for_workers=False,
+        master_listen_fd=listener.detach(),
     )

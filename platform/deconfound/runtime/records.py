@@ -22,6 +22,8 @@ class Point:
     metrics: dict[str, float]
     objective: float | None = None
     """The best holdout loss so far, in the one phase by which a sweep may stop a trial early."""
+    share: float = 1.0
+    """How much of the phase is done."""
 
 
 @dataclass

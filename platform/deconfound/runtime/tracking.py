@@ -1,37 +1,29 @@
 """MLflow runs. Only the driver writes them, so workers need neither the library nor the store."""
 
-import logging
 import os
-import sqlite3
+import queue
+import re
+import socket
 import tempfile
+import threading
 import time
-from collections.abc import Iterator, Mapping
-from contextlib import closing, contextmanager
-from pathlib import Path
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from typing import Any
 
-from filelock import FileLock
+import psutil
 
 from deconfound import storage
 from deconfound.errors import InputError
-from deconfound.runtime.records import Point, Record
-from deconfound.runtime.visibility import server_answers, without_credentials
+from deconfound.runtime.engine import Engine
+from deconfound.runtime.records import Event, Point, Record
+from deconfound.runtime.tracking_store import artifact_root, open_store, tracking_uri
+from deconfound.runtime.visibility import without_credentials
 from deconfound.runtime.workspace import Workspace
 from deconfound.settings import flatten
 
-OFFLINE = {"MLFLOW_DISABLE_TELEMETRY": "true", "MLFLOW_MODEL_CATALOG_URI": ""}
 _LONGEST_VALUE = 6000
-
-
-def tracking_uri(workspace: Workspace) -> str:
-    if uri := os.environ.get("MLFLOW_TRACKING_URI"):
-        return uri
-    if storage.is_remote(workspace.location):
-        raise InputError(
-            f"The workspace {workspace.location} is on object storage, which cannot hold MLflow's "
-            "database. Set MLFLOW_TRACKING_URI to an MLflow server."
-        )
-    return f"sqlite:///{workspace.location}/mlflow.db"
+_JOB, _PROCESS = "deconfound.job", "deconfound.process"
 
 
 class Tracker:
@@ -39,25 +31,8 @@ class Tracker:
 
     def __init__(self, workspace: Workspace, experiment: str) -> None:
         self.uri = tracking_uri(workspace)
-        if self.uri.startswith("http") and not server_answers(self.uri):
-            raise InputError(
-                f"MLFLOW_TRACKING_URI: no server answers at {without_credentials(self.uri)}. "
-                "Start it, or unset the variable to track in the workspace."
-            )
-        os.environ.update({name: os.environ.get(name, value) for name, value in OFFLINE.items()})
-        from mlflow import MlflowClient
-
-        for name in ("mlflow", "alembic"):
-            logging.getLogger(name).setLevel(logging.WARNING)
-        if os.environ.get("MLFLOW_TRACKING_URI"):
-            self.client = MlflowClient(self.uri)
-            self.experiment_id = self._experiment(experiment, None)
-            return
-        root = Path(workspace.location)
-        with FileLock(root / ".mlflow.lock"):  # two jobs must not both create the database
-            self.client = MlflowClient(self.uri)
-            _follow_move(root)
-            self.experiment_id = self._experiment(experiment, (root / "artifacts").as_uri())
+        self.client = open_store(workspace)
+        self.experiment_id = self._experiment(experiment, artifact_root(workspace))
 
     def _experiment(self, name: str, artifacts: str | None) -> str:
         from mlflow.exceptions import MlflowException
@@ -77,15 +52,40 @@ class Tracker:
             )
         return found.experiment_id
 
-    def create(self, name: str, tags: Mapping[str, str] | None = None) -> "Run":
-        made = self.client.create_run(self.experiment_id, run_name=name, tags=dict(tags or {}))
+    def create(self, name: str, tags: Mapping[str, str], started: float | None = None) -> "Run":
+        start = None if started is None else int(1000 * started)
+        made = self.client.create_run(self.experiment_id, start, dict(tags), name)
         return Run(self, made.info.run_id)
 
-    def find(self, tags: Mapping[str, str], status: str | None = None) -> list["Run"]:
-        terms = [f"tags.`{key}` = '{value}'" for key, value in tags.items()]
-        terms += [f"attributes.status = '{status}'"] if status else []
-        found = self.client.search_runs([self.experiment_id], " and ".join(terms), max_results=5000)
-        return [Run(self, run.info.run_id) for run in found]
+    def start(self, name: str, job: str) -> "Run":
+        """A top-level run. `job` is a digest by which a rerun can find it."""
+        self._close_orphans(job)
+        return self.create(name, {_JOB: job, _PROCESS: _this_process()})
+
+    def resume(self, name: str, job: str) -> "Run":
+        """The newest run for `job`, opened again, or else a new one."""
+        if not (found := self.search(f"tags.`{_JOB}` = '{job}'")):
+            return self.start(name, job)
+        run = Run(self, found[0].info.run_id)
+        run.close_children()
+        self.client.update_run(run.id, status="RUNNING")
+        return run
+
+    def _close_orphans(self, job: str) -> None:
+        """Mark as killed the runs that an earlier process left open for `job`."""
+        for run in self.search(f"tags.`{_JOB}` = '{job}' and attributes.status = 'RUNNING'"):
+            host, _, pid = run.data.tags.get(_PROCESS, "").rpartition(":")
+            if not (host == socket.gethostname() and psutil.pid_exists(int(pid))):
+                orphan = Run(self, run.info.run_id)
+                orphan.close_children()
+                orphan.end("KILLED", "Its process ended without closing it.")
+
+    def search(self, condition: str) -> list[Any]:
+        return self.client.search_runs([self.experiment_id], condition, max_results=50_000)
+
+
+def _this_process() -> str:
+    return f"{socket.gethostname()}:{os.getpid()}"
 
 
 class Run:
@@ -103,8 +103,17 @@ class Run:
         server = without_credentials(self._tracker.uri).rstrip("/")
         return f"{server}/#/experiments/{self._tracker.experiment_id}/runs/{self.id}"
 
-    def child(self, name: str, tags: Mapping[str, str] | None = None) -> "Run":
-        return self._tracker.create(name, {"mlflow.parentRunId": self.id, **(tags or {})})
+    def child(self, name: str, started: float | None = None) -> "Run":
+        return self._tracker.create(name, {"mlflow.parentRunId": self.id}, started)
+
+    def keep_children(self, ids: Collection[str]) -> set[str]:
+        """Delete the other runs nested in this one, with theirs. Gives the ids that remain."""
+        found = self._tracker.search(f"tags.`mlflow.parentRunId` = '{self.id}'")
+        children = {run.info.run_id for run in found}
+        for other in children.difference(ids):
+            Run(self._tracker, other).keep_children(())
+            self._client.delete_run(other)
+        return children.intersection(ids)
 
     def log(self, record: Record) -> None:
         """Add `record` to this run. Points that were logged before are passed over."""
@@ -112,13 +121,15 @@ class Run:
 
         now = int(time.time() * 1000)
         points = [p for p in record.points if (p.phase, p.epoch) not in self._logged]
-        metrics = [Metric(name, float(value), now, 0) for name, value in record.metrics.items()]
+        metrics = [
+            Metric(_legal(name), float(value), now, 0) for name, value in record.metrics.items()
+        ]
         metrics += [
             Metric(f"{point.phase}/{name}", value, now, point.epoch)
             for point in points
             for name, value in point.metrics.items()
         ]
-        params = [Param(k, str(v)[:_LONGEST_VALUE]) for k, v in flatten(record.params).items()]
+        params = [Param(_legal(k), _printable(v)) for k, v in flatten(record.params).items()]
         if metrics or params:
             self._client.log_batch(self.id, metrics, params)
         self._logged.update((point.phase, point.epoch) for point in points)
@@ -131,20 +142,46 @@ class Run:
             with self.child(nested.name).open() as child:
                 child.log(nested)
 
-    def log_point(self, point: Point) -> None:
-        """A live point. If the store is away it is left to the final record, and training goes on."""
-        from mlflow.exceptions import MlflowException
+    @contextmanager
+    def following(self, engine: Engine) -> Iterator[None]:
+        """Log curves as they grow, on a thread, so that a store that is away stops nothing.
 
+        Points that do not get through arrive with the final record.
+        """
+        points: queue.SimpleQueue[Point | None] = queue.SimpleQueue()
+        others, is_over = engine.report, threading.Event()
+
+        def listen(event: Event) -> None:
+            others(event)
+            if isinstance(event, Point):
+                points.put(event)
+
+        def send() -> None:
+            while (point := points.get()) and not is_over.is_set():
+                with suppress(Exception):
+                    self.log(Record(points=[point]))
+
+        sender = threading.Thread(target=send, daemon=True)
+        sender.start()
+        engine.report = listen
         try:
-            self.log(Record(points=[point]))
-        except MlflowException:
-            return
+            yield
+        finally:
+            engine.report = others
+            is_over.set()
+            points.put(None)
+            sender.join(2)
 
     def tag(self, name: str, value: Any) -> None:
-        self._client.set_tag(self.id, name, str(value)[:_LONGEST_VALUE])
+        self._client.set_tag(self.id, name, _printable(value))
 
-    def reopen(self) -> None:
-        self._client.update_run(self.id, status="RUNNING")
+    def close_children(self) -> None:
+        """Mark as killed the runs that are still open below this one."""
+        condition = f"tags.`mlflow.parentRunId` = '{self.id}' and attributes.status = 'RUNNING'"
+        for found in self._tracker.search(condition):
+            child = Run(self._tracker, found.info.run_id)
+            child.close_children()
+            child.end("KILLED")
 
     def end(self, status: str = "FINISHED", cause: str | None = None) -> None:
         if cause:
@@ -169,16 +206,11 @@ class Run:
         self.end()
 
 
-def _follow_move(root: Path) -> None:
-    """MLflow stores artifact folders as absolute addresses; mend them if the workspace moved."""
-    here = (root / "artifacts").as_uri()
-    with closing(sqlite3.connect(root / "mlflow.db", timeout=60)) as database, database:
-        query = "SELECT DISTINCT artifact_location FROM experiments WHERE artifact_location LIKE ?"
-        for (old,) in database.execute(query, ("file:%/artifacts",)).fetchall():
-            if old != here:
-                for table, column in (("experiments", "artifact_location"), ("runs", "artifact_uri")):
-                    database.execute(
-                        f"UPDATE {table} SET {column} = ? || substr({column}, ?) "
-                        f"WHERE instr({column}, ?) = 1",
-                        (here, len(old) + 1, old),
-                    )
+def _legal(name: str) -> str:
+    """MLflow limits the characters of names, and ours can hold a user's question types."""
+    legal = re.sub(r"[^\w /.-]|(?<=/)[./]|/$", "_", name)[:240]
+    return legal if legal == name else f"{legal}-{storage.digest(name)[:4]}"
+
+
+def _printable(value: Any) -> str:
+    return re.sub(r"(?<=://)[^/@\s]+@", "", str(value))[:_LONGEST_VALUE]

@@ -65,6 +65,11 @@ class Entry:
         self.write(_RESULT, json.dumps({"result": result, "sizes": sizes}).encode())
 
 
+def _default() -> str:
+    # Ray deletes the working directory that it unpacks for a submitted job.
+    return "~/.deconfound" if "runtime_resources" in Path.cwd().parts else ".deconfound"
+
+
 @dataclass(frozen=True)
 class Workspace:
     """A folder, or an s3:// prefix, that every node of a job can read and write."""
@@ -74,8 +79,10 @@ class Workspace:
     @classmethod
     def open(cls, location: str | os.PathLike[str] | None = None) -> "Workspace":
         """Open or create `location`, `DECONFOUND_WORKSPACE` or ./.deconfound."""
-        root = os.fspath(location or os.environ.get("DECONFOUND_WORKSPACE") or ".deconfound")
-        root = root.rstrip("/") if storage.is_remote(root) else str(Path(root).expanduser().absolute())
+        root = os.fspath(location or os.environ.get("DECONFOUND_WORKSPACE") or _default())
+        root = (
+            root.rstrip("/") if storage.is_remote(root) else str(Path(root).expanduser().absolute())
+        )
         marker = storage.join(root, "workspace.json")
         if not storage.is_file(marker):
             storage.write_bytes(marker, json.dumps({"format": FORMAT}).encode())

@@ -1,0 +1,13 @@
+# The model fine-tuned with LoRA on half of the training videos, and calibrated on the other half.
+method: dcvc
+data: {format: socialiq, root: ../data/siq2}
+scorer:
+  model: LanguageBind/Video-LLaVA-7B-hf
+  inputs: [video, subtitles]
+  frames: 8
+  lora: {fraction: 0.5, rank: 16}
+  instruction: Answer with the option's letter from the given choices directly.
+  answer_prefix: ""
+calibrator: {encoder: FacebookAI/roberta-base, head: gated, alpha: 0.1}
+vcda: {noise: gumbel, output_scale: 1.0, prior_scale: 0.1, count: 10}
+evaluate: {paper_head: true}

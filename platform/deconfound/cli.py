@@ -1,0 +1,179 @@
+"""The command line. Each command parses, calls one function and prints."""
+
+import json
+import signal
+import sys
+import traceback
+from typing import Annotated, Any, Literal
+
+import typer
+
+import deconfound
+
+app = typer.Typer(
+    help="Measure how much a multimodal model leans on language priors, and remove that bias.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+Job = Annotated[str, typer.Argument(metavar="JOB", help="A job file.")]
+Overrides = Annotated[
+    list[str] | None,
+    typer.Argument(metavar="[KEY=VALUE]...", help="Changes to the job, as in vcda.noise=logistic."),
+]
+OutFolder = Annotated[str | None, typer.Option(metavar="DIR", help="By default in the workspace.")]
+Verbose = Annotated[bool, typer.Option("--verbose", "-v", help="Show Ray's logs and tracebacks.")]
+
+
+@app.command()
+def demo(
+    arguments: Annotated[
+        list[str] | None, typer.Argument(metavar="[dcvc|ddnet] [KEY=VALUE]...")
+    ] = None,
+    out: OutFolder = None,
+    verbose: Verbose = False,
+) -> None:
+    """Run a method on data that it draws, with real models."""
+    words = arguments or []
+    method = words.pop(0) if words and "=" not in words[0] else "dcvc"
+    print(deconfound.demo(method, words, out=out, verbose=verbose))
+
+
+@app.command()
+def check(job: Job, overrides: Overrides = None) -> None:
+    """Report the faults in a job's data. Loads no model."""
+    findings = deconfound.check(job, overrides or ())
+    print(findings)
+    raise typer.Exit(0 if findings.can_run else 1)
+
+
+@app.command()
+def extract(
+    job: Job,
+    overrides: Overrides = None,
+    out: Annotated[str | None, typer.Option(metavar="FILE", help="A Parquet file.")] = None,
+    verbose: Verbose = False,
+) -> None:
+    """Run the extraction stage alone."""
+    table = deconfound.extract(job, overrides or (), out=out, verbose=verbose)
+    print(f"{len(table)} rows are in {out or 'the workspace'}.")
+
+
+@app.command()
+def run(
+    job: Job, overrides: Overrides = None, out: OutFolder = None, verbose: Verbose = False
+) -> None:
+    """Run every stage of a job, reusing what is stored."""
+    print(deconfound.run(job, overrides or (), out=out, verbose=verbose))
+
+
+@app.command()
+def sweep(
+    job: Job,
+    space: Annotated[str, typer.Argument(metavar="SPACE", help="A search space file.")],
+    overrides: Overrides = None,
+    trials: Annotated[
+        int | None, typer.Option(min=1, help="Settings to try; 20 by default.")
+    ] = None,
+    grid: Annotated[bool, typer.Option("--grid", help="Try every combination of choices.")] = False,
+    seeds: Annotated[int, typer.Option(min=1, help="Runs of each setting.")] = 1,
+    score_all: Annotated[
+        bool, typer.Option("--score-all", help="For a study: score all of a grid on validation.")
+    ] = False,
+    out: OutFolder = None,
+    verbose: Verbose = False,
+) -> None:
+    """Search on the holdout, then run the best setting in full."""
+    how: dict[str, Any] = {"trials": trials, "grid": grid, "seeds": seeds, "score_all": score_all}
+    print(deconfound.sweep(job, space, overrides or (), **how, out=out, verbose=verbose))
+
+
+@app.command(context_settings={"allow_interspersed_args": False})
+def submit(
+    command: Annotated[list[str], typer.Argument(metavar="run|sweep|extract ARGUMENTS...")],
+    address: Annotated[str, typer.Option(metavar="URL", help="The Ray dashboard's address.")],
+    detach: Annotated[bool, typer.Option("--detach", help="Return once it is submitted.")] = False,
+) -> None:
+    """Run a command on a cluster, through the Ray Jobs API."""
+    raise typer.Exit(deconfound.submit(address, command, detach=detach).exit_code)
+
+
+@app.command()
+def predict(
+    run: Annotated[str, typer.Argument(metavar="RUN", help="A run's folder or MLflow id.")],
+    data: Annotated[str, typer.Argument(metavar="DATA", help="A file of questions or events.")],
+    overrides: Overrides = None,
+    out: Annotated[str | None, typer.Option(metavar="FILE", help="By default, printed.")] = None,
+    format: Annotated[
+        Literal["jsonl", "socialiq", "nextqa", "visualcomet"] | None,
+        typer.Option(help="A benchmark's submission file, in place of JSON Lines."),
+    ] = None,
+    verbose: Verbose = False,
+) -> None:
+    """Apply a trained model to new data."""
+    made = deconfound.predict(run, data, overrides or (), out=out, format=format, verbose=verbose)
+    print(f"{made.count} predictions are in {out}." if out else made.text.rstrip("\n"))
+
+
+@app.command()
+def score(
+    predictions: str,
+    references: str,
+    format: Annotated[Literal["visualcomet", "nextqa", "socialiq"], typer.Option()],
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+) -> None:
+    """Compute a benchmark's official metrics."""
+    from deconfound.evaluation.table import shown
+
+    metrics = deconfound.score(predictions, references, format)
+    lines = (f"{name}: {shown(name, value)}" for name, value in metrics.items())
+    print(json.dumps(metrics) if as_json else "\n".join(lines))
+
+
+@app.command()
+def compare(
+    runs: Annotated[list[str], typer.Argument(metavar="RUN...", help="Folders or MLflow ids.")],
+    format: Literal["text", "markdown", "csv", "latex"] = "text",
+    row: Annotated[list[str] | None, typer.Option(help="Show only this row; repeatable.")] = None,
+) -> None:
+    """Put runs in one table, on the examples that they share."""
+    comparison = deconfound.compare(runs, rows=row)
+    print(comparison.render(format), end="")
+    for note in comparison.notes:
+        print(note, file=sys.stderr)
+
+
+@app.command()
+def ui(port: int = 5000, browser: bool = True) -> None:
+    """Open the MLflow UI on this workspace."""
+    deconfound.ui(port=port, browser=browser)
+
+
+@app.command()
+def workspace(
+    remove: Annotated[
+        list[str] | None, typer.Option(metavar="KIND[/KEY]", help="Delete these; repeatable.")
+    ] = None,
+) -> None:
+    """List what the workspace holds, with sizes, or remove some of it."""
+    print(deconfound.workspace(remove=remove or ()))
+
+
+@app.command()
+def examples(folder: Annotated[str, typer.Argument(metavar="DIR")] = ".") -> None:
+    """Copy the shipped job files and search spaces into a folder."""
+    print("\n".join(deconfound.examples(folder)))
+
+
+def main() -> None:
+    # A cluster stops a job with SIGTERM, which should close its runs as Ctrl-C does.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        app(prog_name="deconfound")
+    except deconfound.DeconfoundError as error:
+        if {"-v", "--verbose"} & set(sys.argv):
+            traceback.print_exc()
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, deconfound.InputError) else 1)

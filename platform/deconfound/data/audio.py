@@ -1,0 +1,34 @@
+"""Sound as one channel of samples, from a sound file or a video."""
+
+from itertools import chain
+
+import numpy as np
+
+from deconfound.data.containers import open_container
+from deconfound.errors import MediaError
+
+
+def read_audio(
+    location: str, rate: int, start: float | None = None, end: float | None = None
+) -> np.ndarray | None:
+    """float32 [samples] from `start` to `end` seconds; None if it has no sound track."""
+    import av
+
+    first, pieces, position = round((start or 0) * rate), [], 0
+    last = None if end is None else round(end * rate)
+    with open_container(location) as container:
+        if not container.streams.audio:
+            return None
+        resampler = av.AudioResampler("fltp", "mono", rate)
+        for frame in chain(container.decode(audio=0), [None]):  # None drains the resampler
+            for piece in resampler.resample(frame):
+                samples = piece.to_ndarray()[0]
+                stop = None if last is None else max(0, last - position)
+                if position + len(samples) > first:
+                    pieces.append(samples[max(0, first - position) : stop])
+                position += len(samples)
+            if last is not None and position >= last:
+                break
+    if not pieces:
+        raise MediaError(f"{location}: has no sound after {start or 0:g} s")
+    return np.concatenate(pieces)

@@ -1,0 +1,36 @@
+"""Opens sound and video files with FFmpeg, in such a way that it can read nothing else."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from deconfound import storage
+from deconfound.errors import MediaError
+
+# No playlist format is listed, and no protocol is allowed: FFmpeg gets an open file and no name.
+_OPTIONS = {
+    "format_whitelist": "mov,matroska,avi,gif,mpegts,mpeg,flv,ogg,asf,wav,mp3,flac,aac",
+    "protocol_whitelist": "none",
+}
+
+
+@contextmanager
+def open_container(location: str) -> Iterator[Any]:
+    """A PyAV container. FFmpeg's errors, in the block too, become MediaError."""
+    import av
+
+    try:
+        if not storage.size(location):
+            raise MediaError(f"{location}: the file is empty")
+    except FileNotFoundError:
+        raise MediaError(f"{location}: no such file") from None
+    try:
+        with (
+            storage.open_binary(location) as file,
+            av.open(
+                file, "r", container_options=_OPTIONS, buffer_size=1 << 18, metadata_errors="ignore"
+            ) as container,
+        ):
+            yield container
+    except av.FFmpegError as error:
+        raise MediaError(f"{location}: cannot be decoded ({error.strerror})") from None

@@ -1,0 +1,53 @@
+"""The `data` section of a multiple-choice job."""
+
+from typing import Literal, Self
+
+from pydantic import Field, model_validator
+
+from deconfound.data.answers import Notation
+from deconfound.data.faults import DEFAULT_LIMIT
+from deconfound.settings import Location, Settings
+
+Split = Literal["train", "val", "test"]
+SPLITS: tuple[Split, ...] = ("train", "val", "test")
+
+
+class QuestionData(Settings):
+    format: Literal["socialiq", "nextqa", "table"] = "table"
+    """The files' layout."""
+    root: Location | None = None
+    """The data set's folder. For a table, where its media paths start: by default beside it."""
+    train: Location | None = None
+    """A file of training questions. For the official layouts, it replaces the one in `root`."""
+    val: Location | None = None
+    """The same for validation."""
+    test: Location | None = None
+    """Questions to answer but not to score. An official test split is read only if named here."""
+    videos: Location | None = None
+    """The folder of videos, if it is not the layout's own."""
+    subtitles: Location | None = None
+    """The folder of .vtt or .srt files, named as the videos are."""
+    columns: dict[str, str] = Field(default_factory=dict)
+    """A table's own names for our columns, as in `{question: prompt}`."""
+    answers: Notation = "auto"
+    """How a table writes its answers. `auto` stops if they can be read in two ways."""
+    limit: int | None = Field(None, ge=1)
+    """Use only the first so many questions of each file."""
+    val_fraction: float | None = Field(None, gt=0, lt=1)
+    """With one labelled split, the share set aside by group for validation. A table's is 0.3."""
+    train_fraction: float = Field(1.0, gt=0, le=1)
+    """The share of the training split to use, by group. Smaller shares lie within larger ones."""
+    split_seed: int = Field(0, ge=0)
+    """Seeds those shares, the holdout and `perturb`, which therefore stay put as `seed` varies."""
+    perturb: Literal["riwa", "riwi", "rawi", "rawa"] | None = None
+    """Swap options for those of other videos' questions. `riwa` on Social-IQ 2.0 is DeSIQ-2.0."""
+    max_missing: float = Field(DEFAULT_LIMIT, ge=0, le=1)
+    """The job stops if more than this share of the questions has missing or unreadable media."""
+
+    @model_validator(mode="after")
+    def _names_files(self) -> Self:
+        if self.format != "table" and not self.root:
+            raise ValueError(f"format {self.format} needs data.root, the data set's folder")
+        if self.format == "table" and not (self.train or self.val or self.test):
+            raise ValueError("format table needs a file as data.train, data.val or data.test")
+        return self

@@ -1,0 +1,36 @@
+"""Cuts examples into parts by group (video, image), so that no group is on both sides."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+
+from deconfound.errors import InputError
+from deconfound.storage import digest
+
+
+def choose_groups(groups: Sequence[str], fraction: float, seed: int, purpose: str) -> np.ndarray:
+    """Mark whole groups until they hold `fraction` of the examples; bool [examples].
+
+    The order of groups comes from their names, `seed` and `purpose` alone. So row order and labels
+    play no part, and a smaller fraction's groups are among a larger one's.
+    """
+    sizes = Counter(groups)
+    chosen, count = set(), 0
+    for group in sorted(sizes, key=lambda name: digest(seed, purpose, name)):
+        if count >= fraction * len(groups):
+            break
+        chosen.add(group)
+        count += sizes[group]
+    return np.array([group in chosen for group in groups], dtype=bool)
+
+
+def set_aside(groups: Sequence[str], fraction: float, seed: int, purpose: str) -> np.ndarray:
+    """As `choose_groups`, for a part such as the holdout. Raises InputError if nothing remains."""
+    chosen = choose_groups(groups, fraction, seed, purpose)
+    if chosen.all():
+        raise InputError(
+            f"Cannot cut a {purpose} from {len(groups)} training examples in {len(set(groups))} "
+            "group(s): whole videos, images or groups go to one side. Give the job more of them."
+        )
+    return chosen

@@ -1,0 +1,103 @@
+"""Metrics for multiple-choice rows, and the bias audit."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from deconfound.evaluation.statistics import Bootstrap, Estimate
+
+REFERENCES = ("raw", "text_only")
+"""The rows that every other is tested against."""
+_HEADLINE = ("accuracy", "nll", "vs_raw", "context_gain")
+_CONFIDENCE_BINS = 15
+
+
+@dataclass(frozen=True)
+class Answers:
+    """One row's log-probabilities [questions, options]."""
+
+    logp: np.ndarray
+    under: Mapping[str, np.ndarray]
+    """The same when the model is given another context, by condition. `blind` is one."""
+
+
+@dataclass(frozen=True)
+class Truth:
+    labels: np.ndarray
+    groups: Sequence[str]
+    categories: Sequence[str]
+
+    def is_right(self, logp: np.ndarray) -> np.ndarray:
+        return (logp.argmax(1) == self.labels).astype(float)
+
+    def nll(self, logp: np.ndarray) -> np.ndarray:
+        return -logp[np.arange(len(logp)), self.labels]
+
+
+def calibration_error(logp: np.ndarray, is_right: np.ndarray) -> float:
+    """The expected gap between confidence and accuracy, over 15 bins of equal width."""
+    confidence = np.exp(logp.max(1))
+    bins = np.minimum((confidence * _CONFIDENCE_BINS).astype(int), _CONFIDENCE_BINS - 1)
+    return float(np.abs(np.bincount(bins, confidence - is_right)).sum() / len(logp))
+
+
+def recall_spread(labels: np.ndarray, is_right: np.ndarray) -> float:
+    """The standard deviation of recall across letters: large when a model favours one."""
+    return float(np.std([is_right[labels == letter].mean() for letter in np.unique(labels)]))
+
+
+def wrong_context(answers: Answers) -> np.ndarray | None:
+    """What context gain compares with: another video's context, or else none."""
+    return answers.under.get("other_context", answers.under.get("blind"))
+
+
+def measure(rows: Mapping[str, Answers | None], truth: Truth) -> dict[str, dict[str, float | None]]:
+    """Every row's metrics, as fractions. None marks a row or a measure that does not apply."""
+    bootstrap = Bootstrap(truth.groups)
+    right = {name: truth.is_right(row.logp) for name, row in rows.items() if row}
+    blind = rows.get("blind")
+    categories = np.asarray(truth.categories)
+    kinds = {name: categories == name for name in sorted(set(truth.categories)) if name}
+    table: dict[str, dict[str, float | None]] = {}
+    for name, row in rows.items():
+        metrics = table[name] = dict.fromkeys(_HEADLINE)
+        if row is None:
+            continue
+        metrics |= flat_estimate("accuracy", bootstrap.estimate(right[name]), is_tested=False)
+        nll = float(truth.nll(row.logp).mean())
+        metrics["nll"] = nll if np.isfinite(nll) else None  # a masked answer has no probability
+        if (other := wrong_context(row)) is not None:
+            metrics |= flat_estimate(
+                "context_gain", bootstrap.estimate(right[name] - truth.is_right(other))
+            )
+        for reference in REFERENCES:
+            if reference in right and reference != name:
+                metrics |= flat_estimate(
+                    f"vs_{reference}", bootstrap.estimate(right[name] - right[reference])
+                )
+        metrics["audit/calibration_error"] = calibration_error(row.logp, right[name])
+        metrics["audit/recall_spread"] = recall_spread(truth.labels, right[name])
+        if blind:
+            prior_is_right = right["blind"].astype(bool)
+            metrics["audit/agrees_with_blind"] = _mean(row.logp.argmax(1) == blind.logp.argmax(1))
+            metrics["audit/prior_right"] = _mean(right[name][prior_is_right])
+            metrics["audit/prior_wrong"] = _mean(right[name][~prior_is_right])
+        metrics |= {f"given/{c}": _mean(truth.is_right(logp)) for c, logp in row.under.items()}
+        metrics |= {f"type/{kind}": _mean(right[name][members]) for kind, members in kinds.items()}
+    return table
+
+
+def estimate_of(metrics: Mapping[str, float | None], name: str) -> Estimate | None:
+    if (mean := metrics.get(name)) is None:
+        return None
+    return Estimate(mean, *(metrics.get(f"{name}/{part}") for part in ("low", "high", "p")))
+
+
+def flat_estimate(name: str, estimate: Estimate, is_tested: bool = True) -> dict[str, float | None]:
+    parts = {name: estimate.mean, f"{name}/low": estimate.low, f"{name}/high": estimate.high}
+    return parts | ({f"{name}/p": estimate.p} if is_tested else {})
+
+
+def _mean(values: np.ndarray) -> float | None:
+    return float(values.mean()) if len(values) else None

@@ -1,0 +1,38 @@
+"""A multiple-choice table's meaning, in two or three sentences."""
+
+from deconfound.evaluation.choices import estimate_of
+from deconfound.evaluation.statistics import Estimate
+from deconfound.evaluation.table import Rows, shown
+
+
+def finding(rows: Rows, is_swapped: bool) -> list[str]:
+    """`is_swapped` says that context gain was measured with another video's context."""
+    raw, dcvc = rows["raw"], rows["dcvc"]
+    if not (gain := estimate_of(dcvc, "vs_raw")):
+        return ["The validation questions have no answers, so nothing was measured."]
+    before, after = shown("accuracy", raw["accuracy"]), shown("accuracy", dcvc["accuracy"])
+    sentences = [f"Calibration takes accuracy from {before} to {after}: {_in_words(gain)}."]
+    if over_text := estimate_of(dcvc, "vs_text_only"):
+        control = shown("accuracy", rows["text_only"]["accuracy"])
+        sentences.append(
+            f"A text-only model that sees no context and no model scores gets {control}; against "
+            f"it, the calibrated model has {_in_words(over_text)}."
+        )
+    uses, used = estimate_of(dcvc, "context_gain"), estimate_of(raw, "context_gain")
+    if uses and used:
+        other = "another video's context" if is_swapped else "no context"
+        sentences.append(
+            f"Compared with {other}, the right context gives the raw model {_in_words(used)}, and "
+            f"the calibrated model {_in_words(uses)}."
+        )
+    return sentences
+
+
+def _in_words(difference: Estimate) -> str:
+    points = f"{abs(100 * difference.mean):.2f} points"
+    if difference.low is None or difference.high is None:
+        return f"a difference of {points}, from too few groups to test"
+    if difference.is_within_noise:
+        return f"a difference of {100 * difference.mean:+.2f} points that is within noise"
+    interval = f"95% interval {100 * difference.low:+.2f} to {100 * difference.high:+.2f}"
+    return f"a {'gain' if difference.mean > 0 else 'loss'} of {points} ({interval})"

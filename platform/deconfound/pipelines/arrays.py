@@ -1,0 +1,119 @@
+"""Scoring and calibration for a notebook: lists in, arrays out, with neither Ray nor MLflow."""
+
+import os
+import tempfile
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from deconfound import hub
+from deconfound.data.rows import Row, column_key
+from deconfound.data.splits import set_aside
+from deconfound.data.table import questions_of
+from deconfound.dcvc.defaults import training_defaults
+from deconfound.dcvc.examples import Examples, Texts
+from deconfound.dcvc.scores import checked_scores
+from deconfound.errors import InputError
+from deconfound.pipelines.commands import showing
+from deconfound.pipelines.dcvc_job import DcvcJob
+from deconfound.pipelines.dcvc_plan import plan_scoring
+from deconfound.pipelines.dcvc_scores import score
+from deconfound.pipelines.dcvc_training import Recipe, Training
+from deconfound.pipelines.job import Overrides, load_job, parse_overrides
+from deconfound.runtime.engine import Engine
+from deconfound.runtime.workspace import Workspace
+
+if TYPE_CHECKING:
+    from deconfound.dcvc.calibrator import Calibrator
+    from deconfound.runtime.worker import Worker
+
+
+@dataclass(frozen=True)
+class Scores:
+    """Log-probabilities [questions, most options]: -inf past the last option, NaN on an error."""
+
+    logp_full: np.ndarray
+    logp_blind: np.ndarray
+    errors: list[str]
+    notes: list[str]
+
+
+def score_questions(
+    questions: Sequence[Mapping[str, Any]],
+    model: str | os.PathLike[str],
+    overrides: Overrides = (),
+    *,
+    workspace: str | os.PathLike[str] | None = None,
+    quiet: bool = False,
+) -> Scores:
+    """Score rows of the `table` format in this process, sharing the workspace's stored scores.
+
+    `overrides` are a job's, such as `{"scorer.frames": 4}`.
+    """
+    job = _job({"scorer.model": os.fspath(model)} | parse_overrides(overrides))
+    rows = [
+        Row("questions", f"item {i}", {column_key(name): value for name, value in cells.items()})
+        for i, cells in enumerate(questions)
+    ]
+    store = Workspace.open(workspace)
+    with showing(verbose=False, quiet=quiet) as display:
+        plan = plan_scoring(job, list(questions_of(rows, os.getcwd(), "test", job.data)), store)
+        scored = score(plan, Engine(store, display))
+    failed = np.array([[bool(error)] for error in scored.errors])
+    full, blind = (np.where(failed, np.nan, logp) for logp in (scored.full, scored.blind))
+    return Scores(full, blind, scored.errors, scored.notes)
+
+
+def fit_calibrator(
+    questions: Sequence[str],
+    options: Sequence[Sequence[str]],
+    answers: Sequence[int],
+    logits_full: Any,
+    logits_blind: Any = None,
+    *,
+    groups: Sequence[Any] | None = None,
+    overrides: Overrides = (),
+    quiet: bool = False,
+) -> "Calibrator":
+    """Train DCVC in this process, as `run` would, and give the calibrator that it would save.
+
+    `answers` are indices from 0. The holdout is cut by `groups`, such as video names.
+    `overrides` are a job's, such as `{"calibrator.freeze_encoder": True}`.
+    """
+    job, texts = _job(overrides), Texts(list(questions), [list(row) for row in options])
+    full, blind = checked_scores(texts, logits_full, logits_blind)
+    labels, names = (
+        np.asarray(answers),
+        list(map(str, range(len(texts)) if groups is None else groups)),
+    )
+    if labels.shape != (len(texts),) or labels.dtype.kind not in "iu" or len(names) != len(texts):
+        raise InputError("Give one whole-number answer, and one group if any, for each question.")
+    if (outside := (labels < 0) | (labels >= np.isfinite(full).sum(1))).any():
+        raise InputError(f"answers, row {outside.argmax()}: not an option's index. Count from 0.")
+    is_holdout = set_aside(names, job.train.holdout, job.data.split_seed, "holdout")
+    examples, uses_blind = (
+        Examples(texts, full, blind, labels.astype(int), is_holdout),
+        logits_blind is not None,
+    )
+    with showing(verbose=False, quiet=quiet) as display, tempfile.TemporaryDirectory() as scratch:
+        encoder = hub.pin(job.calibrator.encoder, "calibrator.encoder", job.calibrator.revision)
+        train = job.train.with_defaults(
+            **training_defaults(job.calibrator, encoder.config, len(texts))
+        )
+        store, recipe = Workspace.open(scratch), Recipe(job.calibrator, encoder, train, job.seed)
+
+        def fit(worker: "Worker") -> "Calibrator":
+            from deconfound.pipelines.dcvc_phases import Phases
+
+            chosen = Training(store, recipe, job.vcda, examples, uses_blind)(worker).chosen
+            return Phases(store, worker, recipe, examples).calibrator(chosen, uses_blind)
+
+        return Engine(store, display).train(fit, train)
+
+
+def _job(overrides: Overrides) -> DcvcJob:
+    job = load_job({"method": "dcvc", "data": {"test": "in memory"}}, overrides)
+    assert isinstance(job, DcvcJob)
+    return job

@@ -1,0 +1,179 @@
+"""`extract` and `run`, for any method."""
+
+import importlib
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, field, replace
+from typing import Any, cast
+
+import pyarrow as pa
+
+from deconfound import storage
+from deconfound.errors import InputError
+from deconfound.evaluation.formats import as_text
+from deconfound.evaluation.table import Rows, cells
+from deconfound.pipelines import outputs
+from deconfound.pipelines.job import Overrides, load_job
+from deconfound.pipelines.method import Method, Plan
+from deconfound.pipelines.sections import Job
+from deconfound.runtime.cluster import QUIET_LIBRARIES, environment
+from deconfound.runtime.engine import Engine
+from deconfound.runtime.progress import Display
+from deconfound.runtime.ray_engine import RayEngine
+from deconfound.runtime.records import Record
+from deconfound.runtime.tracking import Run, Tracker
+from deconfound.runtime.workspace import Workspace
+from deconfound.settings import flatten
+
+PathLike = str | os.PathLike[str]
+JobSource = PathLike | Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Result:
+    """A finished run. `str` of it is the summary that the command prints."""
+
+    run_id: str
+    examples: int
+    rows: dict[str, dict[str, float | None]] = field(repr=False)
+    """Validation metrics by row, as in metrics.json."""
+    finding: list[str]
+    notes: list[str]
+    out: str
+    """The output folder."""
+    address: str | None
+    """The run's page, if MLflow is on a server."""
+
+    def __str__(self) -> str:
+        where = self.address or f"{self.run_id} (see it with `deconfound ui`)"
+        parts = [
+            "\n".join(self.notes),
+            f"{self.examples} validation examples\n{as_text(cells(self.rows))}".rstrip(),
+            "\n".join(self.finding),
+            f"Report: {storage.join(self.out, 'report.html')}\nMLflow run: {where}",
+        ]
+        return "\n\n".join(filter(None, parts))
+
+
+def method_of(job: Job) -> Method:
+    return cast(Method, importlib.import_module(f"deconfound.pipelines.{job.method}"))
+
+
+@contextmanager
+def showing(verbose: bool, quiet: bool) -> Iterator[Display]:
+    with environment({} if verbose else QUIET_LIBRARIES), Display(quiet) as display:
+        yield display
+
+
+def extract(
+    job: JobSource,
+    overrides: Overrides = (),
+    *,
+    out: PathLike | None = None,
+    workspace: PathLike | None = None,
+    verbose: bool = False,
+    quiet: bool = False,
+) -> pa.Table:
+    """Run the extraction stage alone. Its table, in input order, is also written to `out`."""
+    settings, store = load_job(job, overrides), Workspace.open(workspace)
+    target = out and check_output_file(out, settings)
+    method = method_of(settings)
+    with showing(verbose, quiet) as display:
+        plan = method.prepare(settings, store, training=False)
+        with closing(RayEngine(store, display, verbose=verbose)) as engine:
+            table, notes = method.extract(plan, engine)
+        for note in notes:
+            display(note)
+    if target:
+        storage.write_bytes(target, outputs.parquet_bytes(table))
+    return table
+
+
+def run(
+    job: JobSource,
+    overrides: Overrides = (),
+    *,
+    out: PathLike | None = None,
+    workspace: PathLike | None = None,
+    verbose: bool = False,
+    quiet: bool = False,
+) -> Result:
+    """Run every stage, reusing what the workspace holds, as one MLflow run.
+
+    `job` is a job file or a mapping. Without `out`, the outputs go to `runs/` in the workspace.
+    Raises DeconfoundError.
+    """
+    settings, store = load_job(job, overrides), Workspace.open(workspace)
+    if out:
+        outputs.check_folder(os.fspath(out))
+    with showing(verbose, quiet) as display:
+        plan = method_of(settings).prepare(settings, store, training=True)
+        tracker = Tracker(store, settings.experiment)
+        identity = storage.digest(plan.job.model_dump(), plan.provenance)
+        with (
+            tracker.start(settings.name or settings.method, identity).open() as tracked,
+            closing(RayEngine(store, display, tracker.uri, verbose)) as engine,
+        ):
+            if tracked.address:
+                display(f"MLflow run: {tracked.address}")
+            engine.expect(plan.job.train, "train")
+            return run_plan(plan, engine, tracked, out)
+
+
+def run_plan(
+    plan: Plan,
+    engine: Engine,
+    tracked: Run,
+    out: PathLike | None,
+    extra: Mapping[str, bytes] | None = None,
+) -> Result:
+    """`extra` are more files for the output folder."""
+    tracked.log(Record(params=parameters(plan)))
+    with tracked.following(engine):
+        outcome = method_of(plan.job).run(plan, engine)
+    files = outputs.assemble(
+        plan, replace(outcome, files={**outcome.files, **(extra or {})}), tracked.id
+    )
+    folder = os.fspath(out) if out else storage.join(engine.workspace.location, "runs", tracked.id)
+    outputs.write(folder, files)  # first, so that a fault of the tracking server loses nothing
+    measured = validation_metrics(outcome.rows, is_brief=False)
+    tracked.log(outcome.record)
+    tracked.log(Record(metrics=measured | {"val/examples": outcome.examples}, files=files))
+    tracked.tag("mlflow.note.content", "\n\n".join(outcome.finding))
+    return Result(
+        tracked.id,
+        outcome.examples,
+        outcome.rows,
+        outcome.finding,
+        outcome.notes,
+        folder,
+        tracked.address,
+    )
+
+
+def validation_metrics(rows: Rows, is_brief: bool) -> dict[str, float]:
+    """Under their MLflow names. `is_brief` leaves out intervals and breakdowns."""
+    return {
+        f"val/{row}/{name}": value
+        for row, metrics in rows.items()
+        for name, value in metrics.items()
+        if value is not None and not (is_brief and "/" in name)
+    }
+
+
+def parameters(plan: Plan) -> dict[str, Any]:
+    return {**plan.job.model_dump(mode="json"), **plan.provenance, "version": outputs.versions()}
+
+
+def check_output_file(out: PathLike, job: Job, *inputs: str) -> str:
+    """Refuse, before any work, a folder or one of the job's own files."""
+    target = os.fspath(out)
+    named = [value for value in flatten(job.model_dump()).values() if isinstance(value, str)]
+    if storage.is_folder(target):
+        raise InputError(f"--out: {target} is a folder. Name a file.")
+    if os.path.realpath(target) in {
+        os.path.realpath(n) for n in [*filter(os.path.isabs, named), *inputs]
+    }:
+        raise InputError(f"--out: {target} is one of the job's inputs. Name another file.")
+    return target

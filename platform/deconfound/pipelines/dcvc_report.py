@@ -1,0 +1,142 @@
+"""The sections of a DCVC run's report."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from PIL import Image
+
+from deconfound.data.questions import LETTERS, Context, Question
+from deconfound.dcvc.prompt import passage, read_material
+from deconfound.errors import MediaError
+from deconfound.evaluation.choices import Answers
+from deconfound.evaluation.priors import plot_favoured_answers
+from deconfound.evaluation.report import Example, Figure, Section
+from deconfound.evaluation.table import Rows, cells, shown, transposed
+from deconfound.pipelines.dcvc_records import CONFIDENCE_PLOT
+from deconfound.pipelines.dcvc_rows import MEANINGS
+from deconfound.runtime.records import Record
+
+_EXAMPLES = 3
+_PASSAGE_CHARACTERS = 400
+_CONDITIONS = {
+    "blind": "no context",
+    "video": "video alone",
+    "subtitles": "subtitles alone",
+    "other_context": "another video's context",
+    "shuffled": "shuffled frames",
+}
+_SHORTCUTS = {
+    "chance": "a random guess",
+    "longest_option": "the longest option",
+    "answer_position": "the letter that is most often right in training",
+    "options_only": "a word-count classifier that reads only the options",
+}
+
+
+def legend(rows: Rows, is_swapped: bool) -> list[str]:
+    other = (
+        "another video's" if is_swapped else "none (the blind scores stand in for another video's)"
+    )
+    return [
+        "Accuracy and its differences are in percent, with 95% intervals from resampling whole "
+        "videos or groups. A difference whose interval holds 0 is within noise. nll is the "
+        "negative log-likelihood of the right answer; lower is better. context_gain is accuracy "
+        f"with the right context minus accuracy with {other}: the part that is not language prior. "
+        "n/a marks what does not apply.",
+        "\n".join(f"{name}: {MEANINGS[name]}" for name in rows),
+    ]
+
+
+def audit_sections(
+    rows: Rows, answers: Mapping[str, Answers | None], questions: Sequence[Question]
+) -> list[Section]:
+    raw, dcvc = answers["raw"], answers["dcvc"]
+    assert raw and dcvc
+    present = {name: metrics for name, metrics in rows.items() if answers[name]}
+    bars = {"full context": raw.logp, **{_CONDITIONS[c]: logp for c, logp in raw.under.items()}}
+    figure = Figure(
+        "The answers that the model favours. Where its bars stay alike as the context changes, and "
+        "differ from the line, it is following its language prior.",
+        plot_favoured_answers(questions, bars | {"calibrated": dcvc.logp}),
+    )
+    explanation = (
+        "calibration_error is the mean gap between confidence and accuracy. recall_spread is the "
+        "standard deviation of accuracy across the right answer's letters. With blind scores: "
+        "agrees_with_blind is how often a row answers as the blind model does, and prior_right and "
+        "prior_wrong are its accuracy where that model is right and wrong."
+    )
+    sections = [Section("Bias audit", [explanation], cells(present, "audit"), [figure])]
+    if raw.under:
+        header, *lines = cells(present, "given")
+        header = [_CONDITIONS.get(name, name) for name in header]
+        sections.append(
+            Section("Accuracy when the model is shown something else", (), [header, *lines])
+        )
+    if len(by_type := transposed(cells(present, "type"), "type")) > 1:
+        sections.append(Section("Accuracy by question type", (), by_type))
+    return sections
+
+
+def shortcut_section(accuracies: Mapping[str, float]) -> Section:
+    lines = [[_SHORTCUTS[name], shown(name, value)] for name, value in accuracies.items()]
+    text = "These rules see no question and no context. One far above chance is a flaw in the data."
+    return Section("Shortcuts in the data", [text], [["rule", "accuracy"], *lines])
+
+
+def rounds_section(rounds: Sequence[Record]) -> Section:
+    table = [["round", "generated", "flipped", "kept", "filter's training accuracy"]]
+    table[0] += ["holdout accuracy", "holdout nll"]
+    for number, metrics in enumerate((record.metrics for record in rounds), 1):
+        counts = [str(metrics[name]) for name in ("generated", "flipped", "kept")]
+        changes = [
+            " → ".join(
+                shown(name, metrics[f"holdout_{name}_{when}"]) for when in ("before", "after")
+            )
+            for name in ("accuracy", "nll")
+        ]
+        table.append([str(number), *counts, shown("", metrics["filter_train_accuracy"]), *changes])
+    text = (
+        "Each round adds noise to the training questions' scores, keeps the copies whose answer the "
+        "calibrator then confidently changes, and trains again with them. A filter that has "
+        "memorised its training labels flips little."
+    )
+    figures = [Figure(record.name, record.files[CONFIDENCE_PLOT]) for record in rounds]
+    return Section("VCDA rounds", [text], table, figures)
+
+
+def example_sections(
+    questions: Sequence[Question],
+    contexts: Sequence[Context],
+    raw: np.ndarray,
+    calibrated: np.ndarray,
+) -> list[Section]:
+    """The first few of each kind, in the data's order, so that they are not the best cases."""
+    labels = np.array([question.answer for question in questions])
+    before, after = raw.argmax(1) == labels, calibrated.argmax(1) == labels
+    sections = []
+    for verb, members in (("fixed", after & ~before), ("broke", before & ~after)):
+        found = np.flatnonzero(members)
+        examples = [
+            _example(questions[i], contexts[i], raw[i], calibrated[i]) for i in found[:_EXAMPLES]
+        ]
+        count = f"{len(found)} in all" + (". These come first in the data." if examples else ".")
+        sections.append(Section(f"Answers that calibration {verb}", [count], examples=examples))
+    return sections
+
+
+def _example(
+    question: Question, context: Context, raw: np.ndarray, calibrated: np.ndarray
+) -> Example:
+    table = [["option", "before", "after"]]
+    for i, option in enumerate(question.options):
+        mark = " (right)" if i == question.answer else ""
+        chances = [f"{np.exp(logp[i]):.0%}" for logp in (raw, calibrated)]
+        table.append([f"{LETTERS[i]}. {option}{mark}", *chances])
+    try:
+        material = read_material(context, frames=1)
+    except MediaError as error:
+        return Example(question.text, table, text=str(error))
+    image = Image.fromarray(material.clip.frames[0]) if material.clip else material.image
+    text = passage(material)
+    cut = text[:_PASSAGE_CHARACTERS] + "…" * (len(text) > _PASSAGE_CHARACTERS)
+    return Example(question.text, table, image, cut)

@@ -1,0 +1,216 @@
+"""DCVC's extraction: every question's scores with its context, blind, and as the audit asks."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from deconfound import storage
+from deconfound.data import faults
+from deconfound.data.questions import Context
+from deconfound.dcvc import scoring, transcriber
+from deconfound.dcvc.conditions import contexts_under, cyclic_shifts, pride_sample
+from deconfound.dcvc.prompt import Ask
+from deconfound.dcvc.scores import normalised, padded, uniform_like
+from deconfound.memory import remember
+from deconfound.pipelines.dcvc_plan import Plan
+from deconfound.runtime.engine import Engine
+from deconfound.runtime.extraction import Extraction
+
+_LOW_MASS = 0.5
+
+
+@dataclass(frozen=True)
+class Scored:
+    """Arrays are log-probabilities [questions, options], uniform where there is an error."""
+
+    errors: list[str]
+    contexts: list[Context]
+    full: np.ndarray
+    blind: np.ndarray
+    has_blind: bool
+    notes: list[str]
+    details: dict[str, pa.ChunkedArray] = field(default_factory=dict)
+    """More columns for `extract`."""
+
+
+@dataclass(frozen=True)
+class AuditScores:
+    """For the validation questions that could be scored."""
+
+    conditions: dict[str, np.ndarray]
+    shifts: dict[int, np.ndarray]
+    """PriDe's sample: by question, log-probabilities [shifts, letters]."""
+    notes: list[str]
+
+
+def score(plan: Plan, engine: Engine) -> Scored:
+    key = ("scores", plan.provenance["fingerprint"], plan.job.scorer, plan.adapter)
+    return remember(repr(key), lambda: _score(plan, engine))
+
+
+def _score(plan: Plan, engine: Engine) -> Scored:
+    questions = plan.questions
+    contexts = [question.context for question in questions]
+    if plan.scorer is None:
+        full = normalised(padded([question.logits_full or () for question in questions]))
+        priors = [question.logits_blind for question in questions if question.logits_blind]
+        blind = normalised(padded(priors)) if priors else uniform_like(full)
+        return Scored(plan.errors, contexts, full, blind, bool(priors), [])
+
+    contexts, errors = with_transcripts(plan, engine)
+    usable = [i for i, error in enumerate(errors) if not error]
+    asks = [Ask(questions[i].text, questions[i].options) for i in usable]
+    requests = [(contexts[i], ask) for i, ask in zip(usable, asks, strict=True)]
+    requests += [(scoring.BLIND, ask) for ask in asks]
+
+    def merged(found: list[str]) -> list[str]:
+        known = dict(zip(usable, zip(found, found[len(usable) :], strict=False), strict=True))
+        return [error or known[i][0] or known[i][1] for i, error in enumerate(errors)]
+
+    def check(found: list[str]) -> None:
+        faults.check_limit(merged(found), len(errors), plan.job.data.max_missing, "questions")
+
+    rows = extract_scores(plan, engine, "Scoring prompts", requests, check)
+    errors = merged(rows["error"].to_pylist())
+    position = np.searchsorted(usable, np.arange(len(errors)))
+    failed = np.array([bool(error) for error in errors])
+    with_context = rows.take(pa.array(position, mask=failed))
+    without = rows.take(pa.array(position + len(usable), mask=failed))
+    uniform = uniform_like(padded([[0.0] * len(question.options) for question in questions]))
+    return Scored(
+        errors,
+        contexts,
+        _logp(with_context, uniform),
+        _logp(without, uniform),
+        has_blind=True,
+        notes=faults.describe(errors, "questions") + _notes(plan, with_context.filter(~failed)),
+        details={
+            "mass_full": with_context["mass"],
+            "mass_blind": without["mass"],
+            "inputs": with_context["inputs"],
+            "is_cut": with_context["is_cut"],
+        },
+    )
+
+
+def score_audit(plan: Plan, scored: Scored, val: np.ndarray, engine: Engine) -> AuditScores:
+    """Scores the questions at `val` again under `evaluate.conditions` and for PriDe."""
+    settings, seed = plan.job.evaluate, plan.job.data.split_seed
+    if not len(val) or not (settings.conditions or settings.pride):
+        return AuditScores({}, {}, [])
+    questions = [plan.questions[i] for i in val]
+    contexts, asks = [scored.contexts[i] for i in val], [Ask(q.text, q.options) for q in questions]
+    requests: list[scoring.Request] = []
+    for condition in settings.conditions:
+        shown = contexts_under(condition, contexts, [q.group for q in questions], seed)
+        requests += zip(shown, asks, strict=True)
+    counts = np.array([len(ask.options) for ask in asks])
+    sample = pride_sample(counts, seed).tolist() if settings.pride else []
+    requests += [(contexts[i], shifted) for i in sample for shifted in cyclic_shifts(asks[i])]
+    rows = extract_scores(plan, engine, "Scoring the audit's prompts", requests)
+
+    conditions, shifts, notes, start = {}, {}, [], 0
+    for condition in settings.conditions:
+        part, start = rows.slice(start, len(val)), start + len(val)
+        if error := next(filter(None, part["error"].to_pylist()), None):
+            notes.append(f"The condition `{condition}` is left out: {error}.")
+        else:
+            conditions[str(condition)] = _logp(part, scored.full[val])
+    for i in sample:
+        part, start = rows.slice(start, counts[i]), start + counts[i]
+        if not part["logp"].null_count:
+            shifts[i] = np.array(part["logp"].to_pylist())
+    return AuditScores(conditions, shifts, notes)
+
+
+def extract_scores(
+    plan: Plan,
+    engine: Engine,
+    title: str,
+    requests: Sequence[scoring.Request],
+    check: Callable[[list[str]], None] = lambda errors: None,
+) -> pa.Table:
+    settings, resources = plan.job.scorer, plan.job.extract
+    assert settings and plan.scorer
+    keys = scoring.request_keys(requests, plan.digests, settings.frames)
+    identity = scoring.scorer_identity(plan.scorer, settings)
+    identity |= {"adapter": storage.content_digest(plan.adapter)} if plan.adapter else {}
+    spread = (resources.gpus or 0) > 1
+    stage = Extraction(
+        title=title,
+        entry=engine.workspace.entry("scores", scoring.FORMAT, **identity),
+        columns=scoring.COLUMNS,
+        keys=keys,
+        units=lambda todo: scoring.scoring_units(
+            [requests[i] for i in todo], [keys[i] for i in todo]
+        ),
+        build=partial(scoring.ScoringExtractor, plan.scorer, settings, plan.adapter, spread),
+        resources=resources,
+        check=check,
+        shard_rows=32,
+    )
+    return engine.extract(stage)
+
+
+def with_transcripts(plan: Plan, engine: Engine) -> tuple[list[Context], list[str]]:
+    """Each question's context and error, after Whisper has heard the clips without subtitles."""
+    contexts, errors = [question.context for question in plan.questions], list(plan.errors)
+    if not plan.transcriber or not plan.sounds:
+        return contexts, errors
+    sounds = list(plan.sounds.values())
+    keys = [scoring.context_key(sound, plan.digests, 0) for sound in sounds]
+    stage = Extraction(
+        title="Transcribing",
+        entry=engine.workspace.entry(
+            "transcripts", transcriber.FORMAT, model=plan.transcriber.identity
+        ),
+        columns=transcriber.COLUMNS,
+        keys=keys,
+        units=lambda todo: [transcriber.Sound(sounds[i], [keys[i]]) for i in todo],
+        build=partial(transcriber.Transcriber, plan.transcriber),
+        resources=plan.job.extract,
+        shard_rows=8,
+    )
+    for i, row in zip(plan.sounds, engine.extract(stage).to_pylist(), strict=True):
+        contexts[i] = replace(contexts[i], transcript=row["text"] or "")
+        errors[i] = errors[i] or row["error"]
+    return contexts, errors
+
+
+def _logp(rows: pa.Table, otherwise: np.ndarray) -> np.ndarray:
+    logp = otherwise.copy()
+    counts = pc.list_value_length(rows["logp"]).fill_null(0).to_numpy()
+    logp[np.arange(logp.shape[1]) < counts[:, None]] = pc.list_flatten(rows["logp"]).to_numpy()
+    return logp
+
+
+def _notes(plan: Plan, rows: pa.Table) -> list[str]:
+    assert plan.job.scorer
+    notes, shown = [], rows["inputs"].to_pylist()
+    for name in {"subtitles", "audio"}.intersection(plan.job.scorer.inputs or []):
+        if lacking := sum(name not in inputs for inputs in shown):
+            notes.append(f"{lacking} questions have no {name} and were scored without.")
+    if blind := sum(not inputs for inputs in shown):
+        notes.append(
+            f"{blind} questions have no context at all, so their scores are the blind ones."
+        )
+    if cut := pc.sum(rows["is_cut"]).as_py():
+        notes.append(f"For {cut} questions the subtitles or context were cut to fit the model.")
+    if (mass := pc.mean(rows["mass"]).as_py()) is not None and mass < _LOW_MASS:
+        notes.append(
+            f"The model put only {mass:.0%} of its probability on the option letters. Try another "
+            "scorer.instruction or scorer.answer_prefix."
+        )
+    if pc.any(rows["is_plain"]).as_py():
+        notes.append(
+            "Sharing the context changes this model's scores, so it ran question by question."
+        )
+    if len(precisions := pc.unique(rows["precision"]).to_pylist()) > 1:
+        notes.append(
+            f"The stored scores mix {' and '.join(precisions)}. Set scorer.precision for one."
+        )
+    return sorted(notes)

@@ -1,0 +1,36 @@
+"""`demo`."""
+
+import importlib
+import sys
+from dataclasses import replace
+
+from deconfound import storage
+from deconfound.errors import InputError
+from deconfound.pipelines.commands import PathLike, Result, run
+from deconfound.pipelines.job import JOBS, Overrides
+from deconfound.runtime.workspace import Workspace
+
+_DRAWN = "The demo's data is drawn by a program, so its numbers say nothing about real footage."
+
+
+def demo(
+    method: str = "dcvc",
+    overrides: Overrides = (),
+    *,
+    out: PathLike | None = None,
+    workspace: PathLike | None = None,
+    verbose: bool = False,
+    quiet: bool = False,
+) -> Result:
+    """Draw a small data set in the workspace and run `method` on it with real models."""
+    if method not in JOBS:
+        raise InputError(f"There is no demo of `{method}`. Choose {' or '.join(JOBS)}.")
+    store = Workspace.open(workspace)
+    if storage.is_remote(store.location):
+        raise InputError("The demo draws its data on disk. Unset DECONFOUND_WORKSPACE.")
+    source = importlib.import_module(f"deconfound.pipelines.{method}_demo")
+    job = source.write_job(storage.join(store.location, "demo", method))
+    if not quiet:
+        print(f"Running {job} on drawn data. The first run downloads its models.", file=sys.stderr)
+    result = run(job, overrides, out=out, workspace=store.location, verbose=verbose, quiet=quiet)
+    return replace(result, notes=[_DRAWN, *result.notes])

@@ -1,0 +1,75 @@
+"""`workspace` and `examples`."""
+
+import os
+import shutil
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+import deconfound
+from deconfound import storage
+from deconfound.errors import InputError
+from deconfound.evaluation.formats import as_text
+from deconfound.runtime.workspace import Workspace
+
+_MLFLOW = ("mlflow.db", "artifacts")
+_LISTED = 5
+
+
+@dataclass(frozen=True)
+class Contents:
+    location: str
+    sizes: dict[str, int]
+    """Bytes, by `KIND/KEY`."""
+
+    def __str__(self) -> str:
+        table = [["name", "entries", "MB"]]
+        for kind in sorted({name.split("/")[0] for name in self.sizes}):
+            own = Counter({n: size for n, size in self.sizes.items() if n.split("/")[0] == kind})
+            table.append([kind, str(len(own)), f"{own.total() / 1e6:.1f}"])
+            largest = own.most_common(_LISTED) if kind not in (*_MLFLOW, *own) else []
+            table += [[f"  {name}", "", f"{size / 1e6:.1f}"] for name, size in largest]
+        return f"{as_text(table)}{sum(self.sizes.values()) / 1e6:.1f} MB in {self.location}"
+
+
+def workspace(
+    location: str | os.PathLike[str] | None = None, *, remove: Iterable[str] = ()
+) -> Contents:
+    """What a workspace holds, after deleting each `KIND` or `KIND/KEY` in `remove`.
+
+    Whatever is removed is computed again when a job next needs it.
+    """
+    root = Workspace.open(location).location
+    files = storage.list_files(root, recursive=True)
+    doomed = set()
+    for name in [remove] if isinstance(remove, str) else remove:
+        if name.split("/")[0] in _MLFLOW:
+            raise InputError(f"{name} is MLflow's. Delete runs in its UI, then run `mlflow gc`.")
+        if not (inside := [file for file in files if file.startswith(f"{name.rstrip('/')}/")]):
+            raise InputError(f"{root} holds no `{name}`. Name a kind or an entry that is listed.")
+        doomed.update(inside)
+    # An entry's result goes first, so that one that is half removed does not count as finished.
+    for file in sorted(doomed, key=lambda file: not file.endswith("result.json")):
+        storage.remove(storage.join(root, file))
+    sizes: Counter[str] = Counter()
+    for file in set(files) - doomed:
+        sizes["/".join(file.split("/")[:2])] += storage.size(storage.join(root, file))
+    return Contents(root, dict(sizes))
+
+
+def examples(folder: str | os.PathLike[str] = ".") -> list[str]:
+    """Copy the shipped jobs, search spaces and cluster.yaml, keeping files that are there."""
+    package = Path(deconfound.__file__).parent
+    source = package / "shipped" if (package / "shipped").is_dir() else package.parents[1]
+    shipped = [
+        *source.glob("jobs/*.yaml"),
+        *source.glob("search_spaces/*.yaml"),
+        source / "cluster.yaml",
+    ]
+    targets = {Path(folder, file.relative_to(source)): file for file in sorted(shipped)}
+    written = [target for target in targets if not target.exists()]
+    for target in written:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(targets[target], target)
+    return list(map(str, written))

@@ -1,0 +1,157 @@
+"""Reads a job file with its `key=value` overrides."""
+
+import copy
+import difflib
+import os
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any, get_args
+
+import yaml
+from pydantic import BaseModel, ValidationError
+
+from deconfound import storage
+from deconfound.errors import InputError
+from deconfound.pipelines.dcvc_job import DcvcJob
+from deconfound.pipelines.ddnet_job import DdnetJob
+from deconfound.pipelines.sections import Job
+from deconfound.settings import CommandLineText
+
+JOBS: dict[str, type[Job]] = {"dcvc": DcvcJob, "ddnet": DdnetJob}
+
+Overrides = Iterable[str] | Mapping[str, Any]
+"""`["vcda.noise=logistic"]` or `{"vcda.noise": "logistic"}`."""
+
+
+class _Loader(yaml.SafeLoader):
+    """Reads 1e-4 as a number and 010 as ten, keeps dates as text, and refuses a repeated key."""
+
+    def construct_mapping(self, node: Any, deep: bool = False) -> dict[Any, Any]:
+        seen = set()
+        for key, _ in node.value:
+            if isinstance(key, yaml.ScalarNode):
+                if key.value in seen:
+                    raise yaml.MarkedYAMLError(
+                        None, None, f"`{key.value}` is given twice", key.start_mark
+                    )
+                seen.add(key.value)
+        return super().construct_mapping(node, deep)
+
+
+def _whole_number(loader: _Loader, node: Any) -> int | str:
+    return int(node.value) if re.fullmatch(r"[-+]?\d+(_\d+)*", node.value) else node.value
+
+
+_EXPONENT = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+$")
+_Loader.add_implicit_resolver("tag:yaml.org,2002:float", _EXPONENT, list("-+.0123456789"))
+_Loader.add_constructor("tag:yaml.org,2002:int", _whole_number)
+_Loader.add_constructor("tag:yaml.org,2002:timestamp", _Loader.construct_yaml_str)
+
+
+def parse_yaml(text: str, source: str) -> Any:
+    try:
+        return yaml.load(text, _Loader)
+    except yaml.YAMLError as error:
+        mark = getattr(error, "problem_mark", None)
+        place = f"{source}, line {mark.line + 1}" if mark and "\n" in text else source
+        problem = getattr(error, "problem", None) or "a character is not allowed"
+        raise InputError(f"{place}: not valid YAML ({problem}). Correct it.") from None
+
+
+def load_job(job: str | os.PathLike[str] | Mapping[str, Any], overrides: Overrides = ()) -> Job:
+    """From a file, or a mapping whose paths start at the working directory. Raises InputError."""
+    if isinstance(job, Mapping):
+        return _validate(job, overrides, "the job", ".")
+    file = os.fspath(job)
+    contents = parse_yaml(storage.read_text(file), file)
+    if not isinstance(contents, dict):
+        raise InputError(f"{file}: not a job file. It should begin with `method: dcvc`.")
+    contents.setdefault("name", os.path.splitext(os.path.basename(file))[0])
+    return _validate(contents, overrides, file, os.path.dirname(file))
+
+
+def changed(job: Job, overrides: Overrides, source: str = "the job") -> Job:
+    return _validate(job.model_dump(), overrides, source, ".")
+
+
+def dump_job(job: Job) -> str:
+    return yaml.safe_dump(job.model_dump(mode="json"), sort_keys=False, allow_unicode=True)
+
+
+def parse_overrides(overrides: Overrides) -> dict[str, Any]:
+    if isinstance(overrides, Mapping):
+        return dict(overrides)
+    parsed = {}
+    for override in [overrides] if isinstance(overrides, str) else overrides:
+        key, equals, value = override.partition("=")
+        if not equals or not key.strip():
+            raise InputError(f"`{override}` is not an override. Write it as key=value.")
+        is_nested = value.lstrip().startswith(("[", "{", '"', "'"))
+        try:
+            read = parse_yaml(value, f"`{override}`")
+        except InputError:
+            if is_nested:
+                raise
+            read = value
+        # "Answer:" and "run #2" are text, though YAML sees a mapping and a comment.
+        is_text = isinstance(read, str | dict | list) or "#" in value
+        parsed[key.strip()] = value if is_text and not is_nested else read
+    return parsed
+
+
+def _from_command_line(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {key: _from_command_line(inner) for key, inner in value.items()}
+    return CommandLineText(os.fspath(value)) if isinstance(value, str | os.PathLike) else value
+
+
+def _validate(contents: Mapping[str, Any], overrides: Overrides, source: str, folder: str) -> Job:
+    merged = copy.deepcopy(dict(contents))
+    for key, value in parse_overrides(overrides).items():
+        *parents, name = key.split(".")
+        section = merged
+        for parent in parents:
+            if section.get(parent) is None:
+                section[parent] = {}
+            if not isinstance(section := section[parent], dict):
+                raise InputError(f"{source}: {key}: `{parent}` has no keys inside it.")
+        section[name] = _from_command_line(value)
+    if str(method := merged.get("method")) not in JOBS:
+        found = f"is `{method}`" if method else "is missing"
+        raise InputError(f"{source}: method {found}. Set it to {' or '.join(JOBS)}.")
+    kind = JOBS[str(method)]
+    # A section whose keys are all commented out reads as null.
+    merged = {k: v for k, v in merged.items() if v is not None or k not in kind.model_fields}
+    try:
+        return kind.model_validate(merged, context={"folder": folder})
+    except ValidationError as error:
+        first = min(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
+        raise InputError(f"{source}: {_explain(first, kind)}") from None
+
+
+def _explain(problem: Mapping[str, Any], kind: type[Job]) -> str:
+    key = ".".join(map(str, problem["loc"]))
+    if problem["type"] == "extra_forbidden":
+        known = list(job_keys(kind))
+        same_name = [name for name in known if name.split(".")[-1] == problem["loc"][-1]]
+        nearest = (same_name or difflib.get_close_matches(key, known, 1, 0))[0]
+        return f"unknown key {key}. Did you mean {nearest}?"
+    if problem["type"] == "missing":
+        return f"{key} is missing. Add it."
+    message = problem["msg"].removeprefix("Value error, ")
+    if isinstance(problem["input"], dict):
+        return f"{key or 'job'}: {message}."
+    if problem["type"] == "model_type":
+        message = "it should hold keys, as in {key: value}"
+    return f"{key} is {problem['input']!r}: {message[0].lower()}{message[1:]}."
+
+
+def job_keys(kind: type[BaseModel], prefix: str = "") -> dict[str, Any]:
+    """Every dotted key, sections included, with its pydantic field."""
+    keys = {}
+    for name, field in kind.model_fields.items():
+        keys[prefix + name] = field
+        for inner in (field.annotation, *get_args(field.annotation)):
+            if isinstance(inner, type) and issubclass(inner, BaseModel):
+                keys |= job_keys(inner, f"{prefix}{name}.")
+    return keys

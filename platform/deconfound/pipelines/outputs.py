@@ -1,0 +1,126 @@
+"""A run's output folder."""
+
+import json
+import platform
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from importlib.metadata import version
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import yaml
+
+from deconfound import storage
+from deconfound.data.questions import Question
+from deconfound.errors import InputError
+from deconfound.evaluation import plots, report
+from deconfound.evaluation.report import Figure, Section
+from deconfound.evaluation.table import cells
+from deconfound.pipelines.job import dump_job
+from deconfound.pipelines.method import Outcome, Plan
+
+FORMAT = 1
+MANIFEST = "run.json"
+EXAMPLES = "examples.parquet"
+_LIBRARIES = ("torch", "transformers", "ray", "mlflow", "optuna", "av")
+_ALWAYS = ("job.yaml", "metrics.json", "report.html")
+
+
+def versions() -> dict[str, str]:
+    from deconfound import __version__
+
+    found = {name: version(name) for name in _LIBRARIES}
+    return {"deconfound": __version__, "python": platform.python_version(), **found}
+
+
+def parquet_bytes(table: pa.Table) -> bytes:
+    buffer = pa.BufferOutputStream()
+    pq.write_table(table, buffer)
+    return buffer.getvalue().to_pybytes()
+
+
+def predictions(questions: Sequence[Question], probabilities: np.ndarray) -> bytes:
+    rows = (
+        {
+            "id": q.id,
+            "prediction": int(row.argmax()),
+            "probabilities": row[: len(q.options)].tolist(),
+        }
+        for q, row in zip(questions, probabilities, strict=True)
+    )
+    return "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in rows).encode()
+
+
+def check_folder(out: str, names: Iterable[str] = _ALWAYS, manifest: str = MANIFEST) -> None:
+    """Refuse, before any work, a folder where outputs would replace files that no run wrote."""
+    if storage.is_file(out):
+        raise InputError(f"--out: {out} is a file. Name a folder.")
+    if not storage.is_file(storage.join(out, manifest)):
+        for name in names:
+            if storage.is_file(storage.join(out, name)):
+                raise InputError(f"--out: {out} has its own {name}. Name another folder.")
+
+
+def assemble(plan: Plan, outcome: Outcome, run_id: str) -> dict[str, bytes]:
+    """Every file of the output folder, by path."""
+    job = dump_job(plan.job)
+    metrics = {"run_id": run_id, "examples": outcome.examples, "rows": outcome.rows}
+    files = outcome.files | {
+        "job.yaml": job.encode(),
+        "metrics.json": json.dumps(metrics, indent=1).encode(),
+        "report.html": _report(plan, outcome, job).encode(),
+        **_mlflow_model(),
+    }
+    manifest = {
+        "format": FORMAT,
+        "provenance": plan.provenance,
+        "versions": versions(),
+        "finding": outcome.finding,
+        "notes": outcome.notes,
+        "files": sorted(files),
+    }
+    return {MANIFEST: json.dumps(manifest, indent=1).encode()} | files
+
+
+def write(out: str, files: Mapping[str, bytes]) -> None:
+    """Replace an earlier run's outputs, leaving none of them to be taken for this run's."""
+    manifest = storage.join(out, MANIFEST)
+    earlier = json.loads(storage.read_bytes(manifest))["files"] if storage.is_file(manifest) else []
+    for name in set(earlier).intersection(storage.list_files(out, True) if earlier else ()):
+        if name not in files:
+            storage.remove(storage.join(out, name))
+    for name, data in files.items():
+        storage.write_bytes(storage.join(out, name), data)
+
+
+def _mlflow_model() -> dict[str, bytes]:
+    """With this file beside it, `mlflow.pyfunc.load_model` can load the folder `model`."""
+    flavor = {
+        "loader_module": "deconfound.pipelines.pyfunc",
+        "python_version": platform.python_version(),
+    }
+    return {"model/MLmodel": yaml.safe_dump({"flavors": {"python_function": flavor}}).encode()}
+
+
+def _report(plan: Plan, outcome: Outcome, job: str) -> str:
+    phases: dict[str, dict[int, dict[str, float]]] = defaultdict(dict)
+    for point in outcome.record.points:
+        phases[point.phase][point.epoch] = point.metrics
+    caption = (
+        "The holdout is cut from the training split. Each phase keeps the epoch with its lowest "
+        "holdout loss, and epoch 0 is the untrained model."
+    )
+    made = plan.provenance | {"versions": ", ".join(map(" ".join, versions().items()))}
+    sections = [
+        Section(
+            f"Results on {outcome.examples} validation examples",
+            outcome.legend,
+            cells(outcome.rows),
+        ),
+        *([Section("Notes, and what was left out", outcome.notes)] if outcome.notes else []),
+        *outcome.sections,
+        Section("Training", figures=[Figure(caption, plots.curves(phases))]),
+        Section("How it was made", table=[["what", "value"], *map(list, made.items())]),
+    ]
+    return report.render(plan.job.name or plan.job.method, outcome.finding, sections, job)

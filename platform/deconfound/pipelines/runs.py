@@ -1,0 +1,58 @@
+"""Finds a finished run's outputs, by folder or by MLflow id."""
+
+import json
+import os
+import re
+from dataclasses import dataclass
+from typing import Any
+
+from deconfound import storage
+from deconfound.errors import InputError
+from deconfound.pipelines import outputs
+from deconfound.pipelines.job import load_job
+from deconfound.pipelines.sections import Job
+from deconfound.runtime.arrays import read_folder
+from deconfound.runtime.tracking_store import download_run
+from deconfound.runtime.workspace import Workspace
+
+
+@dataclass(frozen=True)
+class FinishedRun:
+    folder: str
+    """On this machine."""
+    job: Job
+    manifest: dict[str, Any]
+
+    def path(self, name: str) -> str:
+        return storage.join(self.folder, name)
+
+
+def find_run(run: str | os.PathLike[str], workspace: str | os.PathLike[str] | None) -> FinishedRun:
+    """A run in MLflow or on object storage is copied to the user's cache. Raises InputError."""
+    folder = os.fspath(run)
+    cache = os.path.expanduser(
+        os.path.join(os.environ.get("XDG_CACHE_HOME", "~/.cache"), "deconfound")
+    )
+    if storage.is_remote(folder) and storage.is_file(storage.join(folder, "metrics.json")):
+        source = folder
+        folder = os.path.join(cache, storage.content_digest(storage.join(source, "metrics.json")))
+        outputs.write(folder, read_folder(source))
+    elif re.fullmatch(r"[0-9a-f]{32}", folder) and not os.path.isdir(folder):
+        store, run_id = Workspace.open(workspace), folder
+        folder = storage.join(store.location, "runs", run_id)
+        if not os.path.isdir(folder):
+            folder = download_run(store, run_id, os.path.join(cache, run_id))
+    manifest_file = storage.join(folder, outputs.MANIFEST)
+    if not storage.is_file(manifest_file):
+        raise InputError(
+            f"{run} is not a finished run. Give a run's --out folder or its MLflow id."
+        )
+    manifest = json.loads(storage.read_bytes(manifest_file))
+    if manifest["format"] > outputs.FORMAT:
+        raise InputError(
+            f"{run} is a run of format {manifest['format']}, and this release reads up to "
+            f"{outputs.FORMAT}. Upgrade deconfound."
+        )
+    return FinishedRun(
+        os.path.abspath(folder), load_job(storage.join(folder, "job.yaml")), manifest
+    )

@@ -1,0 +1,169 @@
+"""Runs a sweep's trials on Ray Tune, drawn by Optuna and stopped early by ASHA."""
+
+import tempfile
+import time
+import uuid
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import optuna
+import ray
+from ray import tune
+from ray.tune.schedulers import ASHAScheduler
+from ray.tune.search.optuna import OptunaSearch
+
+from deconfound.runtime.capacity import Allocation
+from deconfound.runtime.cluster import environment
+from deconfound.runtime.records import Event, Point, Record
+from deconfound.runtime.search_space import Setting, Space, distributions, from_optuna
+from deconfound.runtime.trials import Attempt, Logged, Trial, mean_objective, study_of
+
+Evaluate = Callable[[Setting, int, Callable[[Event], None]], tuple[float, Record]]
+"""Trains a setting under a seed, telling the listener its curves. Gives the objective."""
+
+_RUNGS = (25, 50)
+"""The percentages of the decisive phase at which ASHA stops the worse half."""
+_QUIET_TUNE = {
+    "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
+    "TUNE_DISABLE_SIGINT_HANDLER": "1",
+    "TUNE_WARN_EXCESSIVE_EXPERIMENT_CHECKPOINT_SYNC_THRESHOLD_S": "0",
+    "RAY_CHDIR_TO_TRIAL_DIR": "0",
+    "RAY_AIR_NEW_OUTPUT": "0",
+}
+_loaded: dict[str, Evaluate] = {}
+"""In a reused actor, the sweep's function with what it has in memory."""
+
+
+@dataclass(frozen=True)
+class Search:
+    space: Space
+    seeds: list[int]
+    earlier: Sequence[Trial]
+    count: int
+    """Trials to add."""
+    grid: list[Setting] | None = None
+    """Run exactly these, to the end."""
+
+
+def search(
+    plan: Search,
+    evaluate: Evaluate,
+    allocation: Allocation,
+    finished: Callable[[Setting, Logged], None],
+) -> None:
+    """Calls `finished` as each trial ends. An allocation without CPUs leaves them to Ray Train."""
+    stops_early = plan.grid is None and len(plan.seeds) == 1
+    name, function, space, seeds = uuid.uuid4().hex, ray.put(evaluate), plan.space, plan.seeds
+
+    def setting_of(config: dict[str, Any]) -> Setting:
+        return config["setting"] if "setting" in config else from_optuna(space, config)
+
+    def trial(config: dict[str, Any]) -> None:
+        if name not in _loaded:
+            import torch
+
+            torch.set_num_threads(max(1, allocation.cpus))
+            _loaded[name] = ray.get(function)
+        logged = [_attempt(_loaded[name], setting_of(config), s, stops_early) for s in seeds]
+        objective = mean_objective([attempt for attempt, _ in logged])
+        tune.report({"objective": objective, "percent": 0, "logged": _Sealed(logged)})
+
+    if plan.grid is None:
+        memory = optuna.storages.InMemoryStorage()
+        study_of(space, plan.earlier, memory)
+        # A resumed sweep must not draw again the settings that it began with.
+        sampler = optuna.samplers.TPESampler(seed=hash((seeds[0], len(plan.earlier))) % 2**32)
+        searcher = OptunaSearch(
+            distributions(space),
+            "objective",
+            "min",
+            sampler=sampler,
+            study_name="sweep",
+            storage=memory,
+        )
+        how = {"search_alg": searcher, "num_samples": plan.count}
+        grid = {}
+    else:
+        how, grid = {}, {"setting": tune.grid_search(plan.grid)}
+    if stops_early:
+        how["scheduler"] = ASHAScheduler(
+            "percent", "objective", "min", max_t=99, grace_period=_RUNGS[0], reduction_factor=2
+        )
+    bundle = {"CPU": allocation.cpus, "GPU": allocation.gpus} if allocation.cpus else {"memory": 1}
+    collector = _Collector(lambda config, logged: finished(setting_of(config), logged), seeds[0])
+    with tempfile.TemporaryDirectory(prefix="deconfound-") as scratch, environment(_QUIET_TUNE):
+        tune.Tuner(
+            tune.with_resources(trial, tune.PlacementGroupFactory([bundle])),
+            param_space=grid,
+            tune_config=tune.TuneConfig(
+                reuse_actors=True, max_concurrent_trials=allocation.workers, **how
+            ),
+            # Finished trials are kept in the workspace, so Tune's own folder is scratch.
+            run_config=tune.RunConfig(
+                storage_path=scratch,
+                verbose=0,
+                callbacks=[collector],
+                failure_config=tune.FailureConfig(2),
+            ),
+        ).fit()
+
+
+@dataclass
+class _Sealed:
+    """Keeps Tune from flattening or copying what a trial sends to the driver."""
+
+    logged: Logged
+
+    def __deepcopy__(self, memo: Any) -> "_Sealed":
+        return self
+
+
+def _attempt(
+    evaluate: Evaluate, setting: Setting, seed: int, stops_early: bool
+) -> tuple[Attempt, Record]:
+    started, curves, rungs = time.time(), Record(), list(_RUNGS if stops_early else ())
+
+    def so_far(status: Any, objective: float | None, error: str = "") -> Attempt:
+        return Attempt(seed, status, objective, started, time.time() - started, error)
+
+    def listen(event: Event) -> None:
+        if not isinstance(event, Point):
+            return
+        curves.points.append(event)
+        if event.objective is not None and rungs and rungs[0] <= 100 * event.share < 100:
+            logged = [(so_far("stopped", event.objective), curves)]
+            # If ASHA stops the trial, this call does not return.
+            tune.report(
+                {"objective": event.objective, "percent": rungs.pop(0), "logged": _Sealed(logged)}
+            )
+
+    try:
+        objective, record = evaluate(setting, seed, listen)
+    except Exception as error:
+        return so_far("failed", None, f"{type(error).__name__}: {error}"), curves
+    return so_far("finished", objective), record
+
+
+class _Collector(tune.Callback):
+    def __init__(self, finished: Callable[[dict[str, Any], Logged], None], seed: int) -> None:
+        self._finished, self._seed = finished, seed
+        self._latest: dict[str, Logged] = {}
+
+    def __reduce__(self) -> Any:
+        return tune.Callback, ()  # Tune pickles its callbacks for a restore that we never do
+
+    def on_trial_result(
+        self, iteration: int, trials: Any, trial: Any, result: Any, **_: Any
+    ) -> None:
+        if sealed := result.pop("logged", None):
+            self._latest[trial.trial_id] = sealed.logged
+
+    def on_trial_complete(self, iteration: int, trials: Any, trial: Any, **_: Any) -> None:
+        self._finished(trial.config, self._latest.pop(trial.trial_id))
+
+    def on_trial_error(self, iteration: int, trials: Any, trial: Any, **_: Any) -> None:
+        cause = f"Its process kept dying: {trial.get_error()}"
+        self._finished(
+            trial.config, [(Attempt(self._seed, "failed", None, time.time(), 0, cause), Record())]
+        )

@@ -1,0 +1,91 @@
+"""The MLflow store: `MLFLOW_TRACKING_URI`, or else a SQLite database in the workspace."""
+
+import logging
+import os
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock
+
+from deconfound import storage
+from deconfound.errors import InputError
+from deconfound.runtime.visibility import server_answers, without_credentials
+from deconfound.runtime.workspace import Workspace
+
+OFFLINE = {"MLFLOW_DISABLE_TELEMETRY": "true", "MLFLOW_MODEL_CATALOG_URI": ""}
+
+
+def tracking_uri(workspace: Workspace) -> str:
+    if uri := os.environ.get("MLFLOW_TRACKING_URI"):
+        return uri
+    if storage.is_remote(workspace.location):
+        raise InputError(
+            f"The workspace {workspace.location} is on object storage, which cannot hold MLflow's "
+            "database. Set MLFLOW_TRACKING_URI to an MLflow server."
+        )
+    return f"sqlite:///{workspace.location}/mlflow.db"
+
+
+def artifact_root(workspace: Workspace) -> str | None:
+    """None where a server decides. MLflow's own default would be the working directory."""
+    if tracking_uri(workspace).startswith(("http", "databricks")):
+        return None
+    root = storage.join(workspace.location, "artifacts")
+    return root if storage.is_remote(root) else Path(root).as_uri()
+
+
+def open_store(workspace: Workspace) -> Any:
+    """An MlflowClient."""
+    uri = tracking_uri(workspace)
+    if uri.startswith("http") and not server_answers(uri):
+        raise InputError(
+            f"MLFLOW_TRACKING_URI: no server answers at {without_credentials(uri)}. "
+            "Start it, or unset the variable to track in the workspace."
+        )
+    quiet = {**OFFLINE, "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false"}
+    os.environ.update({name: os.environ.get(name, value) for name, value in quiet.items()})
+    from mlflow import MlflowClient
+
+    for name in ("mlflow", "alembic"):
+        logging.getLogger(name).setLevel(logging.WARNING)
+    if os.environ.get("MLFLOW_TRACKING_URI"):
+        return MlflowClient(uri)
+    root = Path(workspace.location)
+    with FileLock(root / ".mlflow.lock"):  # two jobs must not both create the database
+        client = MlflowClient(uri)
+        _follow_move(root)
+    return client
+
+
+def download_run(workspace: Workspace, run_id: str, folder: str) -> str:
+    """Copies a run's artifacts to `folder`. Raises InputError if there is no such run."""
+    client = open_store(workspace)
+    from mlflow.exceptions import MlflowException
+
+    os.makedirs(folder, exist_ok=True)
+    try:
+        client.download_artifacts(run_id, "", folder)
+    except MlflowException:
+        store = without_credentials(tracking_uri(workspace))
+        raise InputError(f"{store} has no run {run_id}. Check the id and the workspace.") from None
+    return folder
+
+
+def _follow_move(root: Path) -> None:
+    """MLflow stores artifact folders as absolute addresses; mend them if the workspace moved."""
+    here = (root / "artifacts").as_uri()
+    with closing(sqlite3.connect(root / "mlflow.db", timeout=60)) as database, database:
+        query = "SELECT DISTINCT artifact_location FROM experiments WHERE artifact_location LIKE ?"
+        for (old,) in database.execute(query, ("file:%/artifacts",)).fetchall():
+            if old != here:
+                for table, column in (
+                    ("experiments", "artifact_location"),
+                    ("runs", "artifact_uri"),
+                ):
+                    database.execute(
+                        f"UPDATE {table} SET {column} = ? || substr({column}, ?) "
+                        f"WHERE instr({column}, ?) = 1",
+                        (here, len(old) + 1, old),
+                    )
