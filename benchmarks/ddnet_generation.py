@@ -63,23 +63,24 @@ def tune(model: Generator, examples: Sequence[Example]) -> None:
         optimizer.zero_grad()
 
 
-def main() -> None:
+def main(argv: list[str] | None = None) -> dict[str, dict[str, float]]:
     parser = workload.parser(__doc__)
     parser.add_argument("--events", type=int, default=32)
     parser.add_argument("--tuning-steps", type=int, default=30)
-    arguments = parser.parse_args()
-    model = workload.build_model(arguments.model, arguments.device)
+    arguments = parser.parse_args(argv)
+    model = workload.build_model(arguments)
     tuning = arguments.tuning_steps * _TUNING_BATCH
     examples = workload.build_examples(model, arguments.annotations, arguments.events + tuning)
     tune(model, examples[:tuning])
     product = workload.as_product(model, arguments.stock_kernels)
     prompts = [Prompt(e.context, e.routes[: len(RELATIONS)], 0) for e in examples[tuning:]]
-    print(f"{arguments.model} on {model.device} with {torch.get_num_threads()} threads")
 
-    for strategy in ("greedy", "beam"):
+    results = {}
+    for name, strategy in {"generate_greedy": "greedy", "generate": "beam"}.items():
         settings = DecodingSettings(strategy=strategy)
         size = settings.batch_size
-        generate(product, prompts[:1], settings), one_at_a_time(model, prompts[:1], settings)
+        generate(product, prompts[:1], settings)
+        one_at_a_time(model, prompts[:1], settings)
         start = time.perf_counter()
         ours = [
             sentences
@@ -97,6 +98,8 @@ def main() -> None:
         )
         if same < len(ours):
             raise SystemExit("The outputs differ.")
+        results[name] = {"ratio": slow / fast, "baseline_seconds": slow, "seconds": fast}
+    return results
 
 
 if __name__ == "__main__":

@@ -1,11 +1,13 @@
-"""Forward and backward time of packed events, against a row for each sentence.
+"""A training step on packed events, optimiser included, against a row for each sentence.
 
 Both baselines use the same model and intervention, and transformers' own loss. One pads rows to
 128 tokens, as VisualCOMET's code does; the other pads to the longest row of a batch.
+Dropout is off, so that the losses and gradients can be compared.
 """
 
 import time
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -44,56 +46,76 @@ def row_per_sentence(
     return output.loss * (labels != IGNORED).sum()
 
 
-def measure(
+@dataclass(frozen=True)
+class Step:
+    seconds: float
+    loss: float
+    gradient: torch.Tensor
+
+
+def timed_step(
     model: Generator,
     loss: Callable[[Sequence[Example]], torch.Tensor],
     examples: Sequence[Example],
-    batch_size: int,
-) -> tuple[float, float, torch.Tensor]:
-    """Seconds, the loss and the gradient of one pass over `examples`."""
-    loss(examples[:1]).backward()
-    model.zero_grad()
-    workload.synchronize(model)
-    total, start = 0.0, time.perf_counter()
-    for first in range(0, len(examples), batch_size):
-        value = loss(examples[first : first + batch_size])
-        value.backward()
-        total += value.item()
-    workload.synchronize(model)
-    seconds = time.perf_counter() - start
-    return seconds, total, torch.cat([p.grad.flatten() for p in model.parameters()])
+    piece: int,
+) -> Step:
+    """One optimiser step on `examples`, `piece` events at a time, after a short untimed one."""
+    # At rate 0 AdamW does all its work and leaves the weights for the next layout to start from.
+    optimizer = torch.optim.AdamW(model.parameters(), lr=0.0, fused=True)
+    on_gpu = model.device.type == "cuda"
+    for batch in (examples if on_gpu else examples[:1], examples):
+        optimizer.zero_grad()
+        workload.synchronize(model)
+        total, start = 0.0, time.perf_counter()
+        for first in range(0, len(batch), piece):
+            with torch.autocast(model.device.type, torch.bfloat16, enabled=on_gpu):
+                value = loss(batch[first : first + piece])
+            value.backward()
+            total += value.detach()
+        optimizer.step()
+        workload.synchronize(model)
+        seconds = time.perf_counter() - start
+    return Step(seconds, float(total), torch.cat([p.grad.flatten() for p in model.parameters()]))
 
 
-def main() -> None:
+def main(argv: list[str] | None = None) -> dict[str, dict[str, float]]:
     parser = workload.parser(__doc__)
-    parser.add_argument("--events", type=int, default=16)
-    parser.add_argument("--batch-size", type=int, default=8, help="events, for the packed layout")
-    parser.add_argument("--row-batch-size", type=int, default=2, help="events, for the baselines")
-    arguments = parser.parse_args()
-    model = workload.build_model(arguments.model, arguments.device)
+    parser.add_argument("--events", type=int, default=24, help="in the step; a job's default")
+    parser.add_argument("--piece", type=int, help="events that a baseline takes at a time")
+    arguments = parser.parse_args(argv)
+    model = workload.build_model(arguments)
+    on_gpu = model.device.type == "cuda"
+    # On a CPU small pieces suit the baselines: they pad less, and their logits stay small.
+    piece = arguments.piece or (arguments.events if on_gpu else 3)
     examples = workload.build_examples(model, arguments.annotations, arguments.events)
     sentences = len(examples) * workload.SENTENCES
     context = np.mean([len(example.context.tokens) for example in examples])
     labels = np.mean([len(sentence) - 1 for e in examples for sentence in e.sentences])
     print(f"{sentences} sentences of {labels:.1f} tokens after contexts of {context:.1f}")
-    print(f"{arguments.model} on {model.device} with {torch.get_num_threads()} threads")
 
     product = workload.as_product(model, arguments.stock_kernels)
-    seconds, loss, gradient = measure(
-        product, lambda batch: -product(batch).total.sum(), examples, arguments.batch_size
-    )
-    print(f"{'packed':>16}: {sentences / seconds:7.1f} sentences/s")
-    for name, length in {"dynamic padding": 0, "padded to 128": VISUALCOMET_LENGTH}.items():
-        plain = partial(row_per_sentence, model, length=length)
-        slow, own_loss, own_gradient = measure(model, plain, examples, arguments.row_batch_size)
-        loss_error = abs(own_loss / loss - 1)
-        gradient_error = ((own_gradient - gradient).norm() / gradient.norm()).item()
+    packed = timed_step(product, lambda batch: -product(batch).total.sum(), examples, len(examples))
+    print(f"packed: {sentences / packed.seconds:.1f} sentences/s")
+    results = {}
+    for name, length in {"ddnet_train_dynamic": 0, "ddnet_train": VISUALCOMET_LENGTH}.items():
+        plain = timed_step(model, partial(row_per_sentence, model, length=length), examples, piece)
+        loss_error = abs(plain.loss / packed.loss - 1)
+        gradient_error = float((plain.gradient - packed.gradient).norm() / packed.gradient.norm())
+        results[name] = {
+            "ratio": plain.seconds / packed.seconds,
+            "baseline_seconds": plain.seconds,
+            "seconds": packed.seconds,
+            "loss_error": loss_error,
+            "gradient_error": gradient_error,
+        }
         print(
-            f"{name:>16}: {sentences / slow:7.1f} sentences/s; packed is {slow / seconds:.1f}x; "
-            f"loss differs by {loss_error:.0e} and the gradient by {gradient_error:.0e}"
+            f"padded to {length or 'the longest'}: {sentences / plain.seconds:.1f} sentences/s; "
+            f"packed is {results[name]['ratio']:.1f}x; the loss differs by {loss_error:.0e} and "
+            f"the gradient by {gradient_error:.0e}"
         )
-        if loss_error > 1e-4 or gradient_error > 1e-3:
+        if max(loss_error, gradient_error) > (0.05 if on_gpu else 1e-4):
             raise SystemExit("The layouts disagree.")
+    return results
 
 
 if __name__ == "__main__":

@@ -9,7 +9,9 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from transformers import GPT2Config, GPT2LMHeadModel
 
+from benchmarks.ddnet_small_models import drawn_tokenizer
 from deconfound import hub
 from deconfound.data import drawn_events
 from deconfound.data.events import Event, tags_in
@@ -20,16 +22,19 @@ from deconfound.ddnet.model import Generator
 from deconfound.ddnet.packing import Context, Example
 from deconfound.ddnet.region_store import BOX_WIDTH
 from deconfound.ddnet.settings import MODALITIES, LengthSettings
+from deconfound.ddnet.vocabulary import Vocabulary
 from deconfound.kernels import with_fast_linear
 
 SENTENCES = 10
+RANDOM = "random-gpt2"
+"""GPT-2 at full size with random weights, which needs no download."""
 _FEATURE_WIDTH = 2048
 _FEWEST_PEOPLE = 3
 
 
 def parser(description: str) -> argparse.ArgumentParser:
     arguments = argparse.ArgumentParser(description=description)
-    arguments.add_argument("--model", default="distilbert/distilgpt2")
+    arguments.add_argument("--model", help=f"distilgpt2, or on a GPU {RANDOM}, by default")
     arguments.add_argument("--annotations", help="a VisualCOMET file; by default, drawn events")
     arguments.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")
     arguments.add_argument(
@@ -38,19 +43,26 @@ def parser(description: str) -> argparse.ArgumentParser:
     return arguments
 
 
-def build_model(name: str, device: str) -> Generator:
+def build_model(arguments: argparse.Namespace) -> Generator:
     """With three dictionaries of the paper's size. Their values do not affect the time."""
     torch.manual_seed(0)
     widths = {"image": _FEATURE_WIDTH, "event": 768, "place": 768}
     dictionaries = {modality: 0.5 * torch.randn(100, widths[modality]) for modality in MODALITIES}
-    backbone = hub.pin(name, "--model")
-    model = build_generator(backbone, LengthSettings(), _FEATURE_WIDTH, dictionaries, seed=0)
-    return model.to(device).eval()
+    name = arguments.model or (RANDOM if arguments.device == "cuda" else "distilbert/distilgpt2")
+    if name == RANDOM:
+        vocabulary = Vocabulary(drawn_tokenizer(), tagged=True)
+        model = Generator(GPT2LMHeadModel(GPT2Config()), vocabulary, _FEATURE_WIDTH, dictionaries)
+    else:
+        backbone = hub.pin(name, "--model")
+        model = build_generator(backbone, LengthSettings(), _FEATURE_WIDTH, dictionaries, seed=0)
+    print(f"{name} on {arguments.device} with {torch.get_num_threads()} threads")
+    return model.to(arguments.device).eval()
 
 
 def as_product(stock: Generator, stock_kernels: bool) -> Generator:
     """The same weights as a job runs them. Baselines keep the stock model."""
-    return stock if stock_kernels else with_fast_linear(copy.deepcopy(stock))
+    product = copy.deepcopy(stock)
+    return product if stock_kernels else with_fast_linear(product)
 
 
 def build_examples(model: Generator, annotations: str | None, count: int) -> list[Example]:

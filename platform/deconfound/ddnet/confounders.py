@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import math
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -23,6 +24,8 @@ FORMAT = 1
 _BUILT_AT_ONCE = 1000
 _WORDS_IN_A_BATCH = 128
 _NOUN_TAGS = ("NN", "NNS")
+_PLAIN_WORD = re.compile(r"[^\W\d_][^\W\d_A-Z]+")
+"""The tagger takes whatever it does not know for a noun, such as ATOMIC's PersonX."""
 
 
 @dataclass(frozen=True)
@@ -92,7 +95,7 @@ def count_nouns(texts: Iterable[str]) -> Counter[str]:
     counts: Counter[str] = Counter()
     for text, repeats in Counter(texts).items():
         for word, tag in tagger.tag(text):
-            if tag in _NOUN_TAGS and word.isalpha() and len(word) > 1:
+            if tag in _NOUN_TAGS and _PLAIN_WORD.fullmatch(word):
                 counts[word.lower()] += repeats
     return counts
 

@@ -1,6 +1,7 @@
 """Events as tokens and region rows. A context is made from an event's inputs and nothing else."""
 
 from collections.abc import Collection, Sequence
+from itertools import chain, islice
 
 import numpy as np
 
@@ -10,6 +11,8 @@ from deconfound.ddnet.packing import Context, Example
 from deconfound.ddnet.region_store import BOX_WIDTH, RegionStore, StoredImage
 from deconfound.ddnet.settings import MODALITIES, LengthSettings, Modality
 from deconfound.ddnet.vocabulary import Vocabulary
+
+_EVENTS_AT_ONCE = 2048
 
 
 def shown_tags(image: StoredImage, event_text: str, most: int) -> list[int]:
@@ -70,9 +73,11 @@ class EncodedEvents:
             self._add_text("event", [event.text for event in events], vocabulary, lengths.event)
         if "place" in modalities:
             self._add_text("place", [event.place for event in events], vocabulary, lengths.place)
-        self.sentences = [
-            encode_sentences(event.sentences(), vocabulary, lengths.sentence) for event in events
-        ]
+        self.sentences: list[list[list[int]]] = []
+        for first in range(0, len(events), _EVENTS_AT_ONCE):
+            texts = [event.sentences() for event in events[first : first + _EVENTS_AT_ONCE]]
+            encoded = iter(encode_sentences(list(chain(*texts)), vocabulary, lengths.sentence))
+            self.sentences += [list(islice(encoded, len(own))) for own in texts]
         self.labels = np.array([sum(len(s) - 1 for s in own) for own in self.sentences], int)
         """The tokens that each event's loss is summed over."""
         self.lengths = self.labels + np.array([len(tokens) for tokens in self._tokens], int)

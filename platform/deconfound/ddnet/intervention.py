@@ -27,9 +27,14 @@ class ConfounderAttention(nn.Module):
         own_width = entries.shape[1]
         self.w1 = nn.Linear(width, width, bias=False)
         self.w2 = nn.Linear(own_width, width, bias=False)
-        self.project = (
-            nn.Identity() if own_width == width else nn.Linear(own_width, width, bias=False)
-        )
+        self.project = None if own_width == width else nn.Linear(own_width, width, bias=False)
+
+    def keys_and_values(self) -> tuple[Tensor, Tensor]:
+        """w2·C, and C at the backbone's width."""
+        # The layers could absorb this constant, so it changes nothing that they can express.
+        # Without it, long entries magnify each optimiser step until it swamps the hidden state.
+        scaled = self.entries / self.entries.norm(dim=1).mean().clamp(min=1e-6)
+        return self.w2(scaled), self.project(scaled) if self.project else self.entries
 
 
 class Intervention(nn.Module):
@@ -42,7 +47,7 @@ class Intervention(nn.Module):
     def prepare(self) -> Adjustment:
         """Equation 5, M + E[c], with the dictionaries projected once for any number of steps."""
         terms = [
-            (MODALITIES.index(name), part.w1, part.w2(part.entries), part.project(part.entries))
+            (MODALITIES.index(name), part.w1, *part.keys_and_values())
             for name, part in self.attention.items()
             if isinstance(part, ConfounderAttention) and name in MODALITIES
         ]

@@ -10,6 +10,7 @@ import pyarrow as pa
 from deconfound.data.visualcomet import Generation, annotation_records, as_json, generation_records
 from deconfound.ddnet.routing import shares
 from deconfound.evaluation.captions import score_generations
+from deconfound.memory import remember
 from deconfound.pipelines import ddnet_report as report
 from deconfound.pipelines.ddnet_compare import GENERATIONS, REFERENCES
 from deconfound.pipelines.ddnet_generation import Written, generate, rank
@@ -33,7 +34,9 @@ def extract(plan: Plan, engine: Engine) -> tuple[pa.Table, list[str]]:
 
 
 def fit(plan: Plan, engine: Engine) -> Fitted:
-    usable = usable_events(plan, engine, ["train"])["train"]
+    job = plan.job
+    key = repr(("ddnet events", job.data, job.regions, job.ddnet.backbone, job.ddnet.lengths))
+    usable = remember(key, lambda: usable_events(plan, engine, ["train"])["train"])
     record = train(plan, usable, engine, ["ddnet"])["ddnet"].record()
     return Fitted(record.metrics["holdout_loss"], record)
 

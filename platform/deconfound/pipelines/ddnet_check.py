@@ -1,5 +1,6 @@
 """`check` for a DDNet job: reads every file that a run would, and loads no model."""
 
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 
 from deconfound.data import faults
@@ -15,7 +16,7 @@ from deconfound.pipelines.ddnet_report import overlap_notes
 from deconfound.runtime.workspace import Workspace
 
 
-def check(job: DdnetJob, workspace: Workspace) -> list[str]:
+def check(job: DdnetJob, workspace: Workspace) -> Iterator[str]:
     """What a run would leave out or mend. Raises InputError if a run would stop."""
     plan = prepare(job, workspace)
     with ThreadPoolExecutor() as threads:
@@ -25,7 +26,6 @@ def check(job: DdnetJob, workspace: Workspace) -> list[str]:
     names = {image: own.names for image, own in boxes.items()}
     box_faults = {image: own.faults for image, own in boxes.items()}
     vocabulary = load_vocabulary(plan.backbone, tagged=plan.source is not None)
-    lines = []
     for split, everything in plan.splits.items():
         if not everything:
             continue
@@ -35,20 +35,18 @@ def check(job: DdnetJob, workspace: Workspace) -> list[str]:
         check_faults(mended, len(everything) - len(events), len(everything), job.data.max_missing)
         counts = [f"{sum(len(e.references(r)) for e in events)} {r}" for r in RELATIONS]
         images = len({event.image for event in events if plan.source and event.image})
-        lines.append(
-            f"{split}: {len(events)} events, {images} images; sentences: {', '.join(counts)}"
-        )
+        yield (f"{split}: {len(events)} events, {images} images; sentences: {', '.join(counts)}")
         if split == "train":
             used, holdout = cut_holdout(job, events)
-            lines.append(
+            yield (
                 f"A run trains on {len(used)} events and chooses epochs on {len(holdout)}, with "
                 f"the modalities {', '.join(modalities_of(job, used))}."
             )
-        lines += faults.describe([errors.get(e.image, "") for e in everything], f"{split} events")
-        lines += describe_faults(mended)
+        yield from faults.describe([errors.get(e.image, "") for e in everything], f"{split} events")
+        yield from describe_faults(mended)
     if job.data.images and job.regions.detector:
-        lines.append("Boxes come from the detector, so tags are checked only when the job runs.")
-    return lines + overlap_notes(plan.splits)
+        yield "Boxes come from the detector, so tags are checked only when the job runs."
+    yield from overlap_notes(plan.splits)
 
 
 def _read(picture: Picture) -> Boxes | str | None:

@@ -16,6 +16,7 @@ from deconfound.ddnet.regions import Picture
 from deconfound.ddnet.routing import dictionaries_for
 from deconfound.ddnet.settings import FASTER_RCNN, MODALITIES, Modality
 from deconfound.errors import InputError
+from deconfound.memory import remember
 from deconfound.pipelines.ddnet_job import DdnetJob
 from deconfound.runtime.workspace import Workspace
 
@@ -54,9 +55,8 @@ class Plan:
 
 def prepare(job: DdnetJob, workspace: Workspace, training: bool = True) -> Plan:
     job = job.model_copy(update={"train": job.train.with_defaults(**_TRAINING_DEFAULTS)})
-    splits = read_splits(job.data)
-    events = [event for split in splits.values() for event in split]
-    pictures, missing = find_pictures(job, splits, workspace)
+    key = repr(("ddnet", job.data, bool(job.regions.detector)))
+    splits, pictures, missing, fingerprint = remember(key, lambda: _read(job, workspace))
     if training:
         cut_holdout(job, [event for event in splits["train"] if event.image not in missing])
     used = dictionaries_for(job.ddnet.routing, modalities_of(job, splits["train"]))
@@ -68,17 +68,26 @@ def prepare(job: DdnetJob, workspace: Workspace, training: bool = True) -> Plan:
     if training and set(used) - {"image"}:
         text_encoder = hub.pin(job.ddnet.text_encoder, "ddnet.text_encoder")
     pinned = {
-        "ddnet.backbone": backbone,
-        "ddnet.text_encoder": text_encoder,
-        "regions.model": source and source.resnet,
-        "regions.detector": source and source.detector,
+        "backbone": backbone,
+        "text_encoder": text_encoder,
+        "regions": source and source.resnet,
+        "detector": source and source.detector,
     }
-    provenance = {f"{key}.revision": model.revision for key, model in pinned.items() if model}
-    provenance["data.fingerprint"] = storage.digest(
-        [(event.id, event.text, event.place, event.image, event.sentences()) for event in events],
+    provenance = {f"revision.{name}": model.revision for name, model in pinned.items() if model}
+    provenance["data.fingerprint"] = fingerprint
+    return Plan(job, splits, pictures, missing, source, backbone, text_encoder, provenance)
+
+
+def _read(
+    job: DdnetJob, workspace: Workspace
+) -> tuple[dict[str, list[Event]], dict[str, Picture], dict[str, str], str]:
+    splits = read_splits(job.data)
+    pictures, missing = find_pictures(job, splits, workspace)
+    fingerprint = storage.digest(
+        [(e.id, e.text, e.place, e.image, e.sentences()) for e in chain(*splits.values())],
         {image: picture.key for image, picture in pictures.items()},
     )
-    return Plan(job, splits, pictures, missing, source, backbone, text_encoder, provenance)
+    return splits, pictures, missing, fingerprint
 
 
 def modalities_of(job: DdnetJob, events: Sequence[Event]) -> list[Modality]:

@@ -9,7 +9,7 @@ from typing import Any
 
 from deconfound import hub, storage
 from deconfound.data.events import RELATIONS, Event
-from deconfound.data.visualcomet import generation_records, parse_events, read_events
+from deconfound.data.visualcomet import as_json, generation_records, parse_events, read_events
 from deconfound.ddnet import saved
 from deconfound.ddnet.backbone import check_positions
 from deconfound.ddnet.generation import prompts_for, write_sentences
@@ -27,11 +27,11 @@ _SPLIT = "new"
 
 
 def predict(
-    job: DdnetJob, model_folder: str, data_file: str, engine: Engine
-) -> tuple[list[dict[str, Any]], list[str]]:
-    """The entries of generations.json for an annotation file, and notes on what was left out.
+    job: DdnetJob, model_folder: str, data_file: str, format: str, engine: Engine
+) -> tuple[str, int, list[str]]:
+    """The text of generations.json for an annotation file, its number of entries, and notes.
 
-    `job` says where the images are and how to decode.
+    `job` says where the images are and how to decode. `format` is always `visualcomet`.
     """
     if not (events := read_events(data_file, _SPLIT)):
         raise InputError(f"{data_file} has no events. Check that it is the right file.")
@@ -40,7 +40,8 @@ def predict(
     model = StoredModel(model_folder, saved.digest(model_folder))
     written = generate(plan, model, usable.events, usable.regions, engine)
     generations = [generation for own in written for generation in own.generations]
-    return generation_records(generations, usable.events), usable.notes
+    records = generation_records(generations, usable.events)
+    return as_json(records).decode(), len(records), usable.notes
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,6 @@ from deconfound.ddnet.backbone import load_vocabulary
 from deconfound.ddnet.faults import check_faults, describe_faults, find_faults
 from deconfound.ddnet.region_store import RegionStore
 from deconfound.ddnet.vocabulary import Vocabulary
-from deconfound.errors import InputError
 from deconfound.pipelines.ddnet_plan import Plan, check_split
 from deconfound.runtime.claims import claim
 from deconfound.runtime.engine import Engine
@@ -86,7 +85,12 @@ def faults_file(parts: Sequence[Usable]) -> dict[str, bytes]:
 def region_table(plan: Plan, engine: Engine) -> tuple[pa.Table, list[str]]:
     """A row for each image in input order, under the split in which it first appears."""
     if plan.source is None:
-        raise InputError("This job has no data.images, so there is nothing to extract. Run it.")
+        schema = pa.schema(
+            [*((name, pa.string()) for name in ("id", "split", "error")), *regions.COLUMNS]
+        )
+        return schema.empty_table(), [
+            "This job has no data.images, so there is nothing to extract."
+        ]
     split_of: dict[str, str] = {}
     for split, events in plan.splits.items():
         for event in events:

@@ -13,7 +13,9 @@ log = logging.getLogger(__name__)
 
 
 def score(
-    predictions: str | os.PathLike[str], references: str | os.PathLike[str], format: str
+    predictions: str | os.PathLike[str],
+    references: str | os.PathLike[str],
+    format: str,
 ) -> dict[str, float | None]:
     """Metrics as fractions, over the examples that have a prediction; `coverage` is their share.
 
