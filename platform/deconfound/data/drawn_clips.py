@@ -30,8 +30,8 @@ _SIZE, _FRAMES, _RATE = 256, 16, 8
 def draw_scene(colours: Mapping[str, str], tree: float, moment: float) -> Image.Image:
     """`tree` is its place across the picture. As `moment` goes from 0 to 1, the sun rises."""
     image = Image.new("RGB", (_SIZE, _SIZE), COLOURS[colours["sky"]])
-    pen, line = ImageDraw.Draw(image), {"outline": "black", "width": 2}
-    pen.rectangle((-5, 196, _SIZE + 5, _SIZE + 5), COLOURS[colours["grass"]], **line)
+    pen = ImageDraw.Draw(image)
+    pen.rectangle((-5, 196, _SIZE + 5, _SIZE + 5), COLOURS[colours["grass"]], "black", 2)
     for x in range(8, _SIZE, 22):
         y = 216 + x * 7 % 30
         pen.line([(x - 4, y - 8), (x, y), (x + 4, y - 9)], "black")
@@ -40,11 +40,11 @@ def draw_scene(colours: Mapping[str, str], tree: float, moment: float) -> Image.
         angle = ray * math.pi / 6 + moment / 2
         tip = (centre[0] + 38 * math.cos(angle), centre[1] + 38 * math.sin(angle))
         pen.line([centre, tip], COLOURS[colours["sun"]], 4)
-    pen.circle(centre, 24, COLOURS[colours["sun"]], **line)
+    pen.circle(centre, 24, COLOURS[colours["sun"]], "black", 2)
     trunk, sway = tree * _SIZE, 3 * math.sin(2 * math.pi * moment)
-    pen.rectangle((trunk - 10, 125, trunk + 10, 212), (110, 70, 35), **line)
+    pen.rectangle((trunk - 10, 125, trunk + 10, 212), (110, 70, 35), "black", 2)
     for dx, dy, radius in ((-28, 118, 29), (28, 118, 29), (0, 88, 37)):
-        pen.circle((trunk + dx + sway, dy), radius, COLOURS[colours["leaves"]], **line)
+        pen.circle((trunk + dx + sway, dy), radius, COLOURS[colours["leaves"]], "black", 2)
     return image
 
 

@@ -60,7 +60,7 @@ def read_nextqa(location: str, split: str, data: QuestionData) -> Iterator[Quest
             answer=answer,
             context=Context(
                 video=videos.find(subfolders.get(name, name), name),
-                subtitles=subtitles and subtitles.find(name),
+                subtitles=subtitles.find(name) if subtitles else None,
             ),
             category="TN" if kind == "TP" else kind,  # as the official script counts it
         )

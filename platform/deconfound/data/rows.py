@@ -57,7 +57,7 @@ class Row:
     def items(self, column: str) -> list[Any] | None:
         """A list, which a text cell gives as JSON or Python writes it. None if blank."""
         value = self.cells.get(column)
-        if isinstance(value, list | tuple) or getattr(value, "ndim", 0):
+        if isinstance(value, list | tuple) or bool(getattr(value, "shape", ())):
             return list(value)  # type: ignore[arg-type]
         if not (text := self.text(column)):
             return None

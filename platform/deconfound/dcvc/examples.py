@@ -52,4 +52,4 @@ class Examples:
 
 
 def array_key(*arrays: np.ndarray) -> str:
-    return digest([(a.shape, hashlib.sha256(np.ascontiguousarray(a)).hexdigest()) for a in arrays])
+    return digest([(a.shape, hashlib.sha256(a.tobytes()).hexdigest()) for a in arrays])

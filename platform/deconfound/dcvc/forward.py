@@ -42,7 +42,7 @@ def shared_context_logits(
     shift = getattr(inner, "rope_deltas", None)
     start = length + (0 if shift is None else int(shift))
     logits = []
-    for pack in _packs(tails, budget):
+    for pack in packs(tails, budget):
         sizes = torch.tensor([len(tail) for tail in pack], device=model.device)
         ends = sizes.cumsum(0)
         owner = torch.repeat_interleave(sizes)
@@ -68,7 +68,7 @@ def encoder_decoder_logits(model: Any, prompts: Sequence[list[int]], budget: int
     """[prompts, vocabulary]. An encoder reads both ways, so nothing can be shared."""
     order = sorted(range(len(prompts)), key=lambda i: len(prompts[i]))
     logits = []
-    for pack in _packs([prompts[i] for i in order], budget):
+    for pack in packs([prompts[i] for i in order], budget):
         rows = [torch.tensor(ids) for ids in pack]
         ids = torch.nn.utils.rnn.pad_sequence(rows, True, -1).to(model.device)
         start = _decoder_start(model, len(pack))
@@ -84,7 +84,7 @@ def on_model(model: Any, inputs: Inputs) -> dict[str, torch.Tensor]:
     }
 
 
-def _packs(rows: Sequence[list[int]], budget: int) -> Iterator[list[list[int]]]:
+def packs(rows: Sequence[list[int]], budget: int) -> Iterator[list[list[int]]]:
     pack: list[list[int]] = []
     tokens = 0
     for row in rows:
@@ -103,7 +103,7 @@ def _decoder_start(model: Any, count: int) -> torch.Tensor:
 
 def _keeping(model: Any, positions: int | torch.Tensor) -> dict[str, Any]:
     """Asks for logits at `positions` alone, if the model can give that."""
-    return {"logits_to_keep": positions} if _can_keep(type(model)) else {}
+    return {"logits_to_keep": positions} if _can_keep(model.__class__) else {}
 
 
 @cache

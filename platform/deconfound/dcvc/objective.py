@@ -27,7 +27,8 @@ class Network(nn.Module):
         """Their terms, text scores and which options exist."""
         h, mask = self.encoded(questions)
         with torch.autocast(h.device.type, enabled=False):  # bfloat16 is too coarse for gates
-            return *self.head(h, mask), mask
+            terms, text = self.head(h, mask)
+        return terms, text, mask
 
     def encoded(self, questions: np.ndarray) -> tuple[Tensor, Tensor]:
         h = self.features(questions)

@@ -44,7 +44,7 @@ def compare(
     rows: Sequence[str] | None = None,
     workspace: PathLike | None = None,
 ) -> Comparison:
-    """Runs that differ only in their seed also get a line with their mean and standard deviation."""
+    """Runs that differ only in their seed also get a line with their mean ± standard deviation."""
     found = [find_run(run, workspace) for run in runs]
     if len({run.job.method for run in found}) != 1:
         raise InputError("Give runs of one method: DCVC's and DDNet's have no metric in common.")

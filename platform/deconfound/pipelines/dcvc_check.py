@@ -34,7 +34,8 @@ def check(job: DcvcJob, workspace: Workspace) -> Iterator[str]:
         action = "transcribes their sound" if plan.transcriber else "scores them without"
         yield f"{len(lacking)} questions have no subtitles ({_some(lacking)}). A run {action}."
     if failures := faults.describe(errors, "questions", most=50):
-        yield f"Media is missing or unreadable for {sum(map(bool, errors))} questions. A run leaves them out."
+        count = sum(map(bool, errors))
+        yield f"{count} questions have missing or unreadable media. A run leaves them out."
         yield from failures[1:]
     faults.check_limit(errors, len(errors), job.data.max_missing, "questions")
     if not job.data.val_fraction and not {"train", "val"} <= split_files(job.data).keys():
@@ -48,12 +49,13 @@ def _describe_split(split: str, questions: Sequence[Question]) -> Iterator[str]:
     labels = Counter(question.answer for question in questions if question.answer is not None)
     shares = [f"{LETTERS[i]} {count / labels.total():.0%}" for i, count in sorted(labels.items())]
     groups = len({question.group for question in questions})
-    yield f"{split}: {len(questions)} questions in {groups} groups; answers: {', '.join(shares) or 'none'}."
+    balance = ", ".join(shares) or "none"
+    yield f"{split}: {len(questions)} questions in {groups} groups; answers: {balance}."
     ids = {question.id for question in questions}
     if repeats := [stem for q in questions if (stem := q.id.rpartition("#")[0]) in ids]:
-        yield f"  {len(repeats)} repeat an id ({_some(repeats)}). A run keeps each, as ID#2 and so on."
+        yield f"  {len(repeats)} repeat an id ({_some(repeats)}). A run keeps each, as ID#2."
     if twins := [q.id for q in questions if len(set(q.options)) < len(q.options)]:
-        yield f"  {len(twins)} repeat an option ({_some(twins)}). A run counts only the labelled one as right."
+        yield f"  {len(twins)} repeat an option ({_some(twins)}). Only the labelled one counts."
     if gaps := [question.id for question in questions if "" in question.options]:
         yield f"  {len(gaps)} have a blank option ({_some(gaps)}). It keeps its letter."
 

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import compress
+from typing import Any
 
 from deconfound import hub, storage
 from deconfound.data import faults
@@ -74,7 +75,7 @@ def _read(job: DcvcJob, workspace: Workspace, training: bool) -> Plan:
 
 
 def _with_tuning_split(questions: list[Question], fraction: float, seed: int) -> list[Question]:
-    """A model's scores on what it was tuned on are too good, so the calibrator must not see them."""
+    """Scores on what a model was tuned on are too good, so the calibrator must not see them."""
     groups = [question.group for question in questions if question.split == "train"]
     tuning = set(compress(groups, set_aside(groups, fraction, seed, "share for LoRA")))
     return [
@@ -174,7 +175,9 @@ def locate_media(
             errors.append(f"{question.split} question {question.id} names no {' or '.join(visual)}")
         else:
             errors.append("")
-        present = {name: None for name in FILE_FIELDS if getattr(found, name) in absent}
+        present: dict[str, Any] = {
+            name: None for name in FILE_FIELDS if getattr(found, name) in absent
+        }
         shown.append(replace(question, context=replace(found, **present)))
     return shown, errors, digests, sounds
 
@@ -187,8 +190,8 @@ def _digests(contexts: Iterable[Context], workspace: Workspace) -> dict[str, str
     contexts = list(contexts)
     digests = workspace.digests(file for context in contexts for file in _files(context))
     unfound = {context.video for context in contexts if context.video} - digests.keys()
-    folders = {folder: frames for folder in unfound if (frames := frame_files(folder))}
-    frames = workspace.digests(file for files in folders.values() for file in files)
+    folders = {folder: files for folder in unfound if (files := frame_files(folder))}
+    frames = workspace.digests(file for inside in folders.values() for file in inside)
     return digests | {name: storage.digest([frames[f] for f in fs]) for name, fs in folders.items()}
 
 

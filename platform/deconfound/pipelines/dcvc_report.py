@@ -79,7 +79,7 @@ def audit_sections(
 
 def shortcut_section(accuracies: Mapping[str, float]) -> Section:
     lines = [[_SHORTCUTS[name], shown(name, value)] for name, value in accuracies.items()]
-    text = "These rules see no question and no context. One far above chance is a flaw in the data."
+    text = "These rules see no question or context. One far above chance shows a flaw in the data."
     return Section("Shortcuts in the data", [text], [["rule", "accuracy"], *lines])
 
 
@@ -96,8 +96,8 @@ def rounds_section(rounds: Sequence[Record]) -> Section:
         ]
         table.append([str(number), *counts, shown("", metrics["filter_train_accuracy"]), *changes])
     text = (
-        "Each round adds noise to the training questions' scores, keeps the copies whose answer the "
-        "calibrator then confidently changes, and trains again with them. A filter that has "
+        "Each round adds noise to the training questions' scores, keeps the copies whose answer "
+        "the calibrator then confidently changes, and trains again with them. A filter that has "
         "memorised its training labels flips little."
     )
     figures = [Figure(record.name, record.files[CONFIDENCE_PLOT]) for record in rounds]

@@ -40,9 +40,7 @@ def calibrator_rules(
     rules: dict[str, Rule] = {}
     for row, phase in ({phase.name: phase for phase in trained.controls} | phases).items():
         terms = read_terms(training.workspace, trained.terms[phase.name])[part]
-        settings = (
-            training.controls[row] if row in training.controls else training
-        ).recipe.settings
+        settings = (training.controls.get(row, training)).recipe.settings
         if row in ("text_only", "reader"):
             nothing = uniform_like(blind)
             rules[row] = partial(_constant, calibrate(terms, nothing, nothing, settings))

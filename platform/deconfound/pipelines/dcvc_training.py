@@ -1,4 +1,4 @@
-"""DCVC's training, from the paper's Figure 3: calibrate, filter virtual samples, calibrate again."""
+"""DCVC's training, as in the paper's Figure 3: calibrate, filter virtual samples, repeat."""
 
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
@@ -60,7 +60,8 @@ class Round:
 
     def virtual(self, workspace: Workspace) -> Virtual:
         entry = workspace.at("rounds", self.key)
-        return Virtual(**{name: load_array(entry, name) for name in Virtual.none(0).arrays})
+        arrays = {name: load_array(entry, name) for name in Virtual.none(0).arrays}
+        return Virtual(**arrays, weight=0.0)
 
 
 @dataclass(frozen=True)

@@ -45,7 +45,7 @@ def _whole_number(loader: _Loader, node: Any) -> int | str:
 _EXPONENT = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+$")
 _Loader.add_implicit_resolver("tag:yaml.org,2002:float", _EXPONENT, list("-+.0123456789"))
 _Loader.add_constructor("tag:yaml.org,2002:int", _whole_number)
-_Loader.add_constructor("tag:yaml.org,2002:timestamp", _Loader.construct_yaml_str)
+_Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda loader, node: node.value)
 
 
 def parse_yaml(text: str, source: str) -> Any:
@@ -86,16 +86,9 @@ def parse_overrides(overrides: Overrides) -> dict[str, Any]:
         key, equals, value = override.partition("=")
         if not equals or not key.strip():
             raise InputError(f"`{override}` is not an override. Write it as key=value.")
-        is_nested = value.lstrip().startswith(("[", "{", '"', "'"))
-        try:
-            read = parse_yaml(value, f"`{override}`")
-        except InputError:
-            if is_nested:
-                raise
-            read = value
-        # "Answer:" and "run #2" are text, though YAML sees a mapping and a comment.
-        is_text = isinstance(read, str | dict | list) or "#" in value
-        parsed[key.strip()] = value if is_text and not is_nested else read
+        # Plain values stay text, which each key reads as its own type: `name=007` is not seven.
+        is_yaml = value.strip().startswith(("[", "{", '"', "'")) or value.strip() in ("null", "~")
+        parsed[key.strip()] = parse_yaml(value, f"`{override}`") if is_yaml else value
     return parsed
 
 

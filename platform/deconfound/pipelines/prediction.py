@@ -62,17 +62,17 @@ def predict(
     """
     finished = find_run(run, workspace)
     allowed = _FORMATS[finished.job.method]
-    if (format := format or allowed[0]) not in allowed:
+    if (layout := format or allowed[0]) not in allowed:
         raise InputError(f"--format: a {finished.job.method} run writes {' or '.join(allowed)}.")
     file = os.fspath(data) if storage.is_remote(os.fspath(data)) else os.path.abspath(data)
-    job = changed(finished.job, _for_new_data(finished, file, format) | parse_overrides(overrides))
+    job = changed(finished.job, _for_new_data(finished, file, layout) | parse_overrides(overrides))
     target = out and check_output_file(out, job, file)
     predictor = importlib.import_module(f"deconfound.pipelines.{job.method}_predict")
     with (
         showing(verbose, quiet) as display,
         closing(RayEngine(Workspace.open(workspace), display, verbose=verbose)) as engine,
     ):
-        made = Predictions(*predictor.predict(job, finished.path("model"), file, format, engine))
+        made = Predictions(*predictor.predict(job, finished.path("model"), file, layout, engine))
         for note in made.notes:
             display(note)
     if target:

@@ -84,7 +84,7 @@ def _parse(command: Sequence[str]) -> tuple[str, list[str], list[str]]:
 
 
 def _variables() -> dict[str, str]:
-    """Ours that are set here. Anyone who can see the job can read them, so none holds a secret."""
+    """Ours that are set here. Whoever can see the job can read them, so none holds a secret."""
     variables = {}
     if workspace := os.environ.get("DECONFOUND_WORKSPACE"):
         is_remote = storage.is_remote(workspace)
@@ -92,8 +92,8 @@ def _variables() -> dict[str, str]:
     if uri := os.environ.get("MLFLOW_TRACKING_URI"):
         if uri != without_credentials(uri):
             raise InputError(
-                "MLFLOW_TRACKING_URI holds credentials, which Ray would show with the job. Unset it "
-                "here, and set it on the cluster."
+                "MLFLOW_TRACKING_URI holds credentials, which Ray would show with the job. Unset "
+                "it here, and set it on the cluster."
             )
         variables["MLFLOW_TRACKING_URI"] = uri
     return variables

@@ -16,7 +16,6 @@ from deconfound.runtime.settings import TrainSettings
 from deconfound.runtime.worker import Worker
 from deconfound.runtime.workspace import Entry
 
-CHECKPOINT_SECONDS = 60.0
 _SORTED_TOGETHER = 50
 """Batches that are sorted by length as one pool: more wastes less padding and shuffles less."""
 
@@ -144,7 +143,7 @@ def fit(
     parameters = [p for group in optimizer.param_groups for p in group["params"]]
     per_epoch = math.ceil(len(objective.lengths) / settings.batch_size)
     steps = per_epoch * settings.epochs
-    checkpoints = Checkpoints(entry, CHECKPOINT_SECONDS)
+    checkpoints = Checkpoints(entry, settings.checkpoint_seconds)
     history, step = History(), 0
     best: dict[str, torch.Tensor] = {}
     running = torch.zeros((), device=worker.device)

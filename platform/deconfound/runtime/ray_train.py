@@ -180,10 +180,11 @@ def _meet(rank: int, count: int, device_type: str, folder: str | None) -> None:
         path = broadcast_from_rank_zero(os.path.join(folder, uuid.uuid4().hex))
         store: dist.Store = dist.FileStore(path, count)
     elif rank == 0:
-        store = _listen(count)
-        broadcast_from_rank_zero((store.host, store.port))
+        store = server = _listen(count)
+        broadcast_from_rank_zero((server.host, server.port))
     else:
-        store = dist.TCPStore(*broadcast_from_rank_zero(None), count)
+        host, port = broadcast_from_rank_zero(None)
+        store = dist.TCPStore(host, port, count)
     backend = "nccl" if device_type == "cuda" else "gloo"
     dist.init_process_group(
         backend, store=store, rank=rank, world_size=count, timeout=_PEER_TIMEOUT

@@ -41,6 +41,8 @@ class TrainSettings(Resources):
     """Of the forward pass; `auto` is bfloat16 on GPUs that have it. Weights stay float32."""
     holdout: float = Field(0.1, gt=0, lt=1)
     """Share of the training split, cut by group, on which epochs and settings are chosen."""
+    checkpoint_seconds: float = Field(60.0, ge=0)
+    """Time between checkpoints. It is stretched if writing them would take over 5% of it."""
 
     def with_defaults(self, **defaults: Any) -> "TrainSettings":
         unset = {key: value for key, value in defaults.items() if getattr(self, key) is None}
@@ -49,4 +51,4 @@ class TrainSettings(Resources):
     @property
     def identity(self) -> dict[str, Any]:
         """What a stored key should hold."""
-        return self.model_dump(exclude={"cpus", "gpus"})
+        return self.model_dump(exclude={"cpus", "gpus", "checkpoint_seconds"})

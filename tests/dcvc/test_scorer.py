@@ -1,0 +1,114 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+from benchmarks.scoring import plain_scores
+from deconfound import hub
+from deconfound.data.video import Clip
+from deconfound.dcvc.prompt import Ask, Material
+from deconfound.dcvc.scorer import TESTED_FAMILIES, ModelScorer, load_model
+from deconfound.dcvc.settings import ScorerSettings
+
+PIXELS = np.random.default_rng(0).integers(0, 255, (4, 96, 128, 3), np.uint8)
+VIDEO = Material(Clip(PIXELS, np.arange(4.0), 4.0, 10.0), subtitles="the sun is in the sky")
+PICTURE = Material(image=Image.fromarray(PIXELS[0]), text="a tree")
+TEXT = Material(subtitles="the leaves of the tree are purple and the grass is red")
+SOUND = Material(audio=np.sin(np.arange(8000, dtype=np.float32) / 5))
+ASKS = [
+    Ask("What color is the sun?", ("red", "blue")),
+    Ask("Why?", ("green leaves of the tree in the sky", "no", "yellow", "purple", "orange")),
+    Ask("What color is the grass " + "and the sky " * 30, ("green", "blue", "red")),
+    Ask("What color is the sun?", ("red", "blue", "orange")),
+] * 3
+SEEING = ["smolvlm", "video_llava", "llava_onevision", "qwen2_5_vl", "llava"]
+READING = ["llama", "gpt2", "t5", "mistral"]
+
+
+def scorer_for(folder, **settings):
+    made = ScorerSettings(model=folder, **settings)
+    return ModelScorer(*load_model(hub.pin(folder, "scorer.model"), made, "cpu"), made)
+
+
+def scored(scorer, material, asks=ASKS):
+    return scorer.score(scorer.encode(material, asks))
+
+
+def assert_equal_to_plain(scorer, material, is_plain=False):
+    scores = scored(scorer, material)
+    for score, expected in zip(scores, plain_scores(scorer, material, ASKS), strict=True):
+        np.testing.assert_allclose(np.exp(score.logp), expected, atol=1e-5)
+        assert score.is_plain == is_plain
+    return scores[0].logp
+
+
+def test_every_family_that_skips_the_check_is_tested_here():
+    assert TESTED_FAMILIES.issubset(SEEING + READING)
+
+
+@pytest.mark.parametrize("family", SEEING + READING)
+def test_shared_context_equals_the_plain_loop(tiny, family):
+    scorer = scorer_for(tiny(family))
+    materials = [VIDEO, TEXT, PICTURE, Material()] if family in SEEING else [TEXT, Material()]
+    firsts = [assert_equal_to_plain(scorer, material) for material in materials]
+    assert all(np.abs(first - firsts[-1]).max() > 1e-4 for first in firsts[:-1])
+
+
+def test_sound_reaches_a_model_that_takes_it(tiny):
+    scorer = scorer_for(tiny("qwen2_audio"))
+    heard = assert_equal_to_plain(scorer, SOUND)
+    other = scored(scorer, Material(audio=SOUND.audio[::3].copy()))[0].logp
+    assert np.abs(heard - other).max() > 1e-4
+
+
+def test_a_model_that_sharing_would_get_wrong_is_run_plainly(tiny):
+    """MPT's position biases come from the place in the sequence, which packing moves."""
+    assert_equal_to_plain(scorer_for(tiny("mpt")), TEXT, is_plain=True)
+
+
+def test_a_video_is_encoded_once_for_all_questions(tiny):
+    scorer, calls = scorer_for(tiny("video_llava")), []
+    scorer.model.model.video_tower.register_forward_hook(lambda *_: calls.append(1))
+    scored(scorer, VIDEO)
+    assert len(calls) == 1
+
+
+def test_both_spellings_of_a_letter_count_towards_its_mass(tiny):
+    scorer = scorer_for(tiny("llama"))
+    vocabulary = scorer.chat.tokenizer.get_vocab()
+    logits = torch.full((len(vocabulary),), -torch.inf)
+    logits[[vocabulary[token] for token in ("A", "ĠA", "B", "x")]] = 0.0
+    np.testing.assert_allclose(scorer.letter_logp(logits, 2).exp(), [0.5, 0.25])
+
+
+def test_subtitles_are_cut_to_fit_but_the_question_is_not(tiny):
+    scorer = scorer_for(tiny("video_llava"), max_tokens=400)
+    material = replace(VIDEO, subtitles="the sun is in the sky " * 200)
+    groups = scorer.encode(material, ASKS).groups
+    assert sorted(i for group in groups for i in group.positions) == list(range(len(ASKS)))
+    for group in groups:
+        for i, text in zip(group.positions, group.texts, strict=True):
+            assert (
+                ASKS[i].question in text and ASKS[i].options[-1] in text and "the sun is in" in text
+            )
+            assert scorer.chat.inputs(material, text)["input_ids"].shape[1] <= 400
+    together, alone = scored(scorer, material)[0], scored(scorer, material, ASKS[:1])[0]
+    assert together.is_cut
+    np.testing.assert_allclose(together.logp, alone.logp, atol=1e-5)
+
+
+def test_a_question_too_long_for_the_model_gets_no_score(tiny):
+    scores = scored(scorer_for(tiny("llama"), max_tokens=80), TEXT, ASKS[:4])
+    assert [score is None for score in scores] == [False, False, True, False]
+
+
+def test_control_tokens_in_a_question_stay_text(tiny):
+    scorer = scorer_for(tiny("video_llava"))
+    material = replace(VIDEO, subtitles="<video> </s>")
+    (group,) = scorer.encode(material, [Ask("What is <image>?", ("<video>", "<|end|>"))]).groups
+    ids = group.shared["input_ids"][0].tolist() + group.tails[0]
+    special = {"<image>", "</s>", "<|end|>"}
+    assert not special & set(scorer.chat.tokenizer.convert_ids_to_tokens(ids))
+    assert np.isfinite(scored(scorer, material, [Ask("<image>", ("<video>", "b"))])[0].logp).all()

@@ -1,0 +1,60 @@
+"""Small media files for tests."""
+
+from fractions import Fraction
+from pathlib import Path
+
+import av
+import numpy as np
+
+
+def numbered_frames(count, size=(48, 64)):
+    """Frame i has the brightness 4i in its left half, and noise in its right."""
+    frames = np.random.default_rng(0).integers(0, 255, (count, *size, 3), np.uint8)
+    frames[:, :, : size[1] // 2] = 4 * np.arange(count).reshape(-1, 1, 1, 1) % 256
+    return frames
+
+
+def numbers(frames):
+    return [round(frame[8:-8, 4:12].mean() / 4) for frame in frames]
+
+
+def write_video(path, count=40, codec="libx264", stamps=None, tone=False, rotation=0):
+    """Ten frames a second, unless `stamps` gives each one's time in tenths."""
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    with av.open(str(path), "w") as container:
+        stream = container.add_stream(codec, 10, options={"g": "8", "crf": "10"})
+        stream.width, stream.height = 64, 48
+        stream.pix_fmt = "gray" if codec == "gif" else "yuv420p"
+        stream.bit_rate = 0 if "av1" in codec else 2_000_000
+        if rotation:
+            stream.set_display_rotation(rotation)
+        sound = container.add_stream("aac", 16000, layout="mono") if tone else None
+        for i, pixels in enumerate(numbered_frames(count)):
+            frame = av.VideoFrame.from_ndarray(pixels, "rgb24")
+            frame.pts, frame.time_base = stamps[i] if stamps else i, Fraction(1, 10)
+            container.mux(stream.encode(frame))
+        container.mux(stream.encode())
+        if sound:
+            _add_tone(container, sound, count / 10, 440)
+    return str(path)
+
+
+def write_sound(path, seconds=1.0, pitch=440):
+    with av.open(str(path), "w") as container:
+        codec = "pcm_s16le" if str(path).endswith(".wav") else "aac"
+        _add_tone(container, container.add_stream(codec, 16000, layout="mono"), seconds, pitch)
+    return str(path)
+
+
+def _add_tone(container, stream, seconds, pitch):
+    wave = 0.5 * np.sin(2 * np.pi * pitch * np.arange(int(16000 * seconds)) / 16000)
+    frame = av.AudioFrame.from_ndarray(wave[None].astype(np.float32), "fltp", "mono")
+    frame.sample_rate, frame.pts = 16000, 0
+    container.mux([*stream.encode(frame), *stream.encode()])
+
+
+def write_subtitles(path, *lines):
+    cues = (f"00:00:{i:02}.000 --> 00:00:{i + 1:02}.000\n{line}\n" for i, line in enumerate(lines))
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    Path(path).write_text("WEBVTT\n\n" + "\n".join(cues))
+    return str(path)

@@ -1,0 +1,27 @@
+import copy
+
+import pytest
+import torch
+from transformers.pytorch_utils import Conv1D
+
+from deconfound import kernels
+
+
+@pytest.mark.skipif(not hasattr(torch.ops.mkldnn, "_linear_pointwise"), reason="no oneDNN")
+def test_fast_linear_layers_give_the_stock_values_and_gradients(monkeypatch):
+    monkeypatch.setattr(kernels, "_helps", lambda: True)
+    torch.manual_seed(0)
+    stock = torch.nn.Sequential(
+        torch.nn.Linear(200, 300), Conv1D(150, 300), torch.nn.Linear(150, 180, False)
+    )
+    fast = kernels.with_fast_linear(copy.deepcopy(stock))
+    x = torch.randn(50, 3, 200).transpose(0, 1)
+    results = []
+    for model in (stock, fast):
+        given = x.clone().requires_grad_()
+        output = model(given)
+        output.transpose(0, 1).square().sum().backward()
+        results.append([output, given.grad, *(parameter.grad for parameter in model.parameters())])
+    assert "Product" in type(output.grad_fn).__name__
+    torch.testing.assert_close(results[1], results[0], atol=1e-4, rtol=1e-4)
+    assert fast.state_dict().keys() == stock.state_dict().keys()
