@@ -4,13 +4,14 @@ Both apply the intervention at every step, and must write the same tokens. The m
 tuned for a few steps, untimed, so that its sentences end as a trained model's do.
 """
 
-import time
 from collections.abc import Sequence
+from functools import partial
 
 import torch
 from transformers import GenerationConfig
 
 from benchmarks import ddnet_workload as workload
+from benchmarks import timing
 from deconfound.data.events import RELATIONS
 from deconfound.ddnet.decoding import Prompt, generate
 from deconfound.ddnet.model import Generator
@@ -54,6 +55,14 @@ def one_at_a_time(
     return written
 
 
+def in_batches(
+    model: Generator, prompts: Sequence[Prompt], settings: DecodingSettings
+) -> Sentences:
+    size = settings.batch_size
+    batches = (prompts[first : first + size] for first in range(0, len(prompts), size))
+    return [sentences for batch in batches for sentences in generate(model, batch, settings)]
+
+
 def tune(model: Generator, examples: Sequence[Example]) -> None:
     optimizer = torch.optim.AdamW(model.parameters(), lr=2e-4, fused=True)
     for first in range(0, len(examples), _TUNING_BATCH):
@@ -72,35 +81,27 @@ def main(argv: list[str] | None = None) -> dict[str, dict[str, float]]:
     tuning = arguments.tuning_steps * _TUNING_BATCH
     examples = workload.build_examples(model, arguments.annotations, arguments.events + tuning)
     tune(model, examples[:tuning])
-    product = workload.as_product(model, arguments.stock_kernels)
+    product = workload.as_product(model)
     prompts = [Prompt(e.context, e.routes[: len(RELATIONS)], 0) for e in examples[tuning:]]
+    timed = partial(timing.timed, device=arguments.device)
 
     results = {}
     for name, strategy in {"generate_greedy": "greedy", "generate": "beam"}.items():
         settings = DecodingSettings(strategy=strategy)
-        size = settings.batch_size
-        generate(product, prompts[:1], settings)
+        in_batches(product, prompts[:1], settings)
         one_at_a_time(model, prompts[:1], settings)
-        start = time.perf_counter()
-        ours = [
-            sentences
-            for first in range(0, len(prompts), size)
-            for sentences in generate(product, prompts[first : first + size], settings)
-        ]
-        middle = time.perf_counter()
-        theirs = one_at_a_time(model, prompts, settings)
-        fast, slow = middle - start, time.perf_counter() - middle
-        same = sum(a == b for a, b in zip(ours, theirs, strict=True))
-        tokens = sum(len(sentences[0]) for sentences in ours) / len(ours)
-        print(
-            f"{strategy:>6}: {len(ours) / fast:6.1f} prompts/s against {len(ours) / slow:5.1f}, "
-            f"{slow / fast:.1f}x; {same} of {len(ours)} outputs equal, of {tokens:.1f} tokens"
-        )
-        if same < len(ours):
-            raise SystemExit("The outputs differ.")
-        results[name] = {"ratio": slow / fast, "baseline_seconds": slow, "seconds": fast}
+        seconds, ours = timed(in_batches, product, prompts, settings)
+        stock_seconds, _ = timed(in_batches, model, prompts, settings)
+        slow, theirs = timed(one_at_a_time, model, prompts, settings)
+        if differing := sum(a != b for a, b in zip(ours, theirs, strict=True)):
+            raise SystemExit(f"{differing} of {len(ours)} {strategy} outputs differ.")
+        results[name] = timing.compared(slow, seconds) | {
+            "ratio_stock_kernels": slow / stock_seconds,
+            "prompts_a_second": len(ours) / seconds,
+            "mean_tokens": sum(len(sentences[0]) for sentences in ours) / len(ours),
+        }
     return results
 
 
 if __name__ == "__main__":
-    main()
+    timing.show(main())

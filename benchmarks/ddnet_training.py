@@ -5,7 +5,6 @@ Both baselines use the same model and intervention, and transformers' own loss. 
 Dropout is off, so that the losses and gradients can be compared.
 """
 
-import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -14,6 +13,7 @@ import numpy as np
 import torch
 
 from benchmarks import ddnet_workload as workload
+from benchmarks import timing
 from deconfound.ddnet.model import Generator
 from deconfound.ddnet.packing import Example, Row, lay_out
 
@@ -63,18 +63,20 @@ def timed_step(
     # At rate 0 AdamW does all its work and leaves the weights for the next layout to start from.
     optimizer = torch.optim.AdamW(model.parameters(), lr=0.0, fused=True)
     on_gpu = model.device.type == "cuda"
-    for batch in (examples if on_gpu else examples[:1], examples):
+
+    def step(batch: Sequence[Example]) -> torch.Tensor:
         optimizer.zero_grad()
-        workload.synchronize(model)
-        total, start = 0.0, time.perf_counter()
+        total = torch.zeros((), device=model.device)
         for first in range(0, len(batch), piece):
             with torch.autocast(model.device.type, torch.bfloat16, enabled=on_gpu):
                 value = loss(batch[first : first + piece])
             value.backward()
             total += value.detach()
         optimizer.step()
-        workload.synchronize(model)
-        seconds = time.perf_counter() - start
+        return total
+
+    step(examples if on_gpu else examples[:1])
+    seconds, total = timing.timed(step, examples, device=model.device.type)
     return Step(seconds, float(total), torch.cat([p.grad.flatten() for p in model.parameters()]))
 
 
@@ -93,30 +95,24 @@ def main(argv: list[str] | None = None) -> dict[str, dict[str, float]]:
     labels = np.mean([len(sentence) - 1 for e in examples for sentence in e.sentences])
     print(f"{sentences} sentences of {labels:.1f} tokens after contexts of {context:.1f}")
 
-    product = workload.as_product(model, arguments.stock_kernels)
-    packed = timed_step(product, lambda batch: -product(batch).total.sum(), examples, len(examples))
-    print(f"packed: {sentences / packed.seconds:.1f} sentences/s")
+    def packed_step(own: Generator) -> Step:
+        return timed_step(own, lambda batch: -own(batch).total.sum(), examples, len(examples))
+
+    packed, stock_seconds = packed_step(workload.as_product(model)), packed_step(model).seconds
     results = {}
     for name, length in {"ddnet_train_dynamic": 0, "ddnet_train": VISUALCOMET_LENGTH}.items():
         plain = timed_step(model, partial(row_per_sentence, model, length=length), examples, piece)
-        loss_error = abs(plain.loss / packed.loss - 1)
-        gradient_error = float((plain.gradient - packed.gradient).norm() / packed.gradient.norm())
-        results[name] = {
-            "ratio": plain.seconds / packed.seconds,
-            "baseline_seconds": plain.seconds,
-            "seconds": packed.seconds,
-            "loss_error": loss_error,
-            "gradient_error": gradient_error,
+        errors = [
+            plain.loss / packed.loss - 1,
+            float((plain.gradient - packed.gradient).norm() / packed.gradient.norm()),
+        ]
+        gap = timing.largest_gap([0, 0], errors, 0.05 if on_gpu else 1e-4)
+        results[name] = timing.compared(plain.seconds, packed.seconds, gap) | {
+            "ratio_stock_kernels": plain.seconds / stock_seconds,
+            "sentences_a_second": sentences / packed.seconds,
         }
-        print(
-            f"padded to {length or 'the longest'}: {sentences / plain.seconds:.1f} sentences/s; "
-            f"packed is {results[name]['ratio']:.1f}x; the loss differs by {loss_error:.0e} and "
-            f"the gradient by {gradient_error:.0e}"
-        )
-        if max(loss_error, gradient_error) > (0.05 if on_gpu else 1e-4):
-            raise SystemExit("The layouts disagree.")
     return results
 
 
 if __name__ == "__main__":
-    main()
+    timing.show(main())

@@ -37,9 +37,6 @@ def parser(description: str) -> argparse.ArgumentParser:
     arguments.add_argument("--model", help=f"distilgpt2, or on a GPU {RANDOM}, by default")
     arguments.add_argument("--annotations", help="a VisualCOMET file; by default, drawn events")
     arguments.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")
-    arguments.add_argument(
-        "--stock-kernels", action="store_true", help="leave off the faster layers for AMD CPUs"
-    )
     return arguments
 
 
@@ -59,10 +56,9 @@ def build_model(arguments: argparse.Namespace) -> Generator:
     return model.to(arguments.device).eval()
 
 
-def as_product(stock: Generator, stock_kernels: bool) -> Generator:
+def as_product(stock: Generator) -> Generator:
     """The same weights as a job runs them. Baselines keep the stock model."""
-    product = copy.deepcopy(stock)
-    return product if stock_kernels else with_fast_linear(product)
+    return with_fast_linear(copy.deepcopy(stock))
 
 
 def build_examples(model: Generator, annotations: str | None, count: int) -> list[Example]:
@@ -80,11 +76,6 @@ def build_examples(model: Generator, annotations: str | None, count: int) -> lis
         sentences = list(itertools.islice(itertools.cycle(encoded.sentences[index]), SENTENCES))
         examples.append(Example(context, sentences, np.eye(3)[rng.integers(3, size=SENTENCES)]))
     return examples
-
-
-def synchronize(model: Generator) -> None:
-    if model.device.type == "cuda":
-        torch.cuda.synchronize()
 
 
 def _events(annotations: str | None, count: int) -> list[Event]:

@@ -47,7 +47,10 @@ def tiny_generator(family: str) -> Generator:
     dictionaries = {"image": torch.randn(4, FEATURE_WIDTH), "event": torch.randn(5, 16)}
     dictionaries["place"] = torch.randn(3, 10)
     network = model_family(config).from_config(config)
-    return Generator(network, vocabulary, FEATURE_WIDTH, dictionaries).eval()
+    model = Generator(network, vocabulary, FEATURE_WIDTH, dictionaries)
+    for weights in model.intervention.parameters():
+        torch.nn.init.normal_(weights)  # strong enough that a wrong route changes the output
+    return model.eval()
 
 
 def random_examples(model: Generator, sentences: list[int]) -> list[Example]:

@@ -39,7 +39,8 @@ def test_greedy_and_beam_write_what_transformers_writes(family):
 
 
 def test_the_intervention_acts_at_every_step():
-    model, prompts = model_and_prompts("gpt2")
+    model = tiny_generator("gpt2")
+    prompts = [Prompt(e.context, e.routes, 0) for e in random_examples(model, [3] * 8)]
     written = generate(model, prompts, DecodingSettings(strategy="greedy", max_tokens=6))
     changed_later = False
     for prompt, (tokens,) in zip(prompts, written[::3], strict=True):

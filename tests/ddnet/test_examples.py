@@ -7,6 +7,7 @@ from deconfound import hub
 from deconfound.data.events import Event
 from deconfound.ddnet.backbone import load_vocabulary
 from deconfound.ddnet.examples import EncodedEvents, encode_sentences, shown_tags
+from deconfound.ddnet.faults import find_faults
 from deconfound.ddnet.region_store import StoredImage
 from deconfound.ddnet.settings import LengthSettings
 from deconfound.ddnet.vocabulary import Vocabulary, word_tokenizer
@@ -63,6 +64,13 @@ def test_a_bias_model_sees_its_own_modality_alone(make_store, vocabulary):
 
 def test_people_named_by_the_event_are_kept_in_a_crowd():
     assert shown_tags(StoredImage(0, ["person"] * 30), "27 waves at 40", most=3) == [1, 2, 27]
+
+
+def test_a_tag_past_the_detected_people_is_a_fault(vocabulary):
+    events = [Event("train", 0, "1 waves at 2", image="a")]
+    arguments = (events, {"a": ["person", "tv"]}, {}, vocabulary, LengthSettings())
+    assert [own.detail for own in find_faults(*arguments, detected=True)] == ["box 2 of a is a tv"]
+    assert find_faults(*arguments) == []
 
 
 def test_a_cut_sentence_is_not_taught_to_end(vocabulary):

@@ -60,7 +60,7 @@ def test_tokens_are_stanfords_on_real_sentences(real_data):
     differing = [
         s for s, own in zip(sentences, stanford(sentences), strict=True) if tokenize(s) != own
     ]
-    assert len(sentences) > 30_000 and len(differing) < len(sentences) / 2000, differing
+    assert len(sentences) > 30_000 and not differing
 
 
 def test_metrics_on_a_worked_example_need_no_java(monkeypatch):

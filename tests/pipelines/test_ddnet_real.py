@@ -17,7 +17,7 @@ from tests.ddnet.tiny import tiny_job
 pytestmark = pytest.mark.slow
 
 # Frames of the clip in which a person is in view.
-FRAMES = {"train": (60, 100, 140, 330, 370), "val": (180, 410)}
+FRAMES = {"train": (80, 100, 140, 330, 370), "val": (180, 410)}
 SENTENCES = {
     "before": ["walk into the room"],
     "intent": ["look at the table"],

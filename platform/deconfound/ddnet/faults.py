@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
+from deconfound.data.boxes import PERSON
 from deconfound.data.events import Event, tags_in
 from deconfound.ddnet.settings import LengthSettings
 from deconfound.ddnet.vocabulary import Vocabulary
@@ -11,6 +12,7 @@ from deconfound.errors import InputError
 
 _STRAY_BOX = "have a box outside their image"
 _LONE_TAG = "have a tag with no box, which stays a number with no region"
+_NO_PERSON = "have a tag whose detected box is not a person"
 _LONG_TEXT = "have text that is longer than ddnet.lengths allows, and is cut"
 _MOST_NAMED = 5
 _EVENTS_AT_ONCE = 2048
@@ -31,8 +33,13 @@ def find_faults(
     box_faults: Mapping[str, Sequence[str]],
     vocabulary: Vocabulary,
     lengths: LengthSettings,
+    *,
+    detected: bool = False,
 ) -> list[Fault]:
-    """Boxes are by image. An image that is not in `box_names` has its tags left unchecked."""
+    """Boxes are by image. An image that is not in `box_names` has its tags left unchecked.
+
+    With `detected` boxes, a tag past the last person means that the detector missed someone.
+    """
     found = []
     for event in events:
         if (names := box_names.get(event.image)) is not None:
@@ -45,6 +52,11 @@ def find_faults(
                 Fault(event, _LONE_TAG, f"{event.image} has no box {tag}", part)
                 for tag, part in sorted(tags)
                 if tag > len(names) or not names[tag - 1]
+            ]
+            found += [
+                Fault(event, _NO_PERSON, f"box {tag} of {event.image} is a {name}", part)
+                for tag, part in sorted(tags)
+                if detected and tag <= len(names) and (name := names[tag - 1]) not in ("", PERSON)
             ]
     for first in range(0, len(events), _EVENTS_AT_ONCE):
         texts = [(e, *text) for e in events[first : first + _EVENTS_AT_ONCE] for text in _texts(e)]

@@ -74,7 +74,7 @@ def prepare(job: DdnetJob, workspace: Workspace, training: bool = True) -> Plan:
         "detector": source and source.detector,
     }
     provenance = {f"revision.{name}": model.revision for name, model in pinned.items() if model}
-    provenance["data.fingerprint"] = fingerprint
+    provenance["fingerprint"] = fingerprint
     return Plan(job, splits, pictures, missing, source, backbone, text_encoder, provenance)
 
 

@@ -63,7 +63,14 @@ def _usable(plan: Plan, split: str, images: _Images, vocabulary: Vocabulary) -> 
     left_out = [event for event in everything if event.image in errors]
     stored = images.regions.images if images.regions else {}
     names = {image: own.names for image, own in stored.items()}
-    mended = find_faults(events, names, images.box_faults, vocabulary, job.ddnet.lengths)
+    mended = find_faults(
+        events,
+        names,
+        images.box_faults,
+        vocabulary,
+        job.ddnet.lengths,
+        detected=bool(job.regions.detector),
+    )
     check_faults(mended, len(left_out), len(everything), job.data.max_missing)
     notes = faults.describe([errors[event.image] for event in left_out], f"{split} events")
     if plan.source and (bare := sum(not event.image for event in events)):
