@@ -3,4 +3,5 @@ method: dcvc
 data: {format: socialiq, root: ../data/siq2}
 scorer: {model: HuggingFaceTB/SmolVLM2-256M-Video-Instruct, inputs: [subtitles]}
 calibrator: {encoder: sentence-transformers/all-MiniLM-L6-v2}
-evaluate: {paper_head: true, pride: true, conditions: [other_context]}
+train: {epochs: 2}
+evaluate: {pride: true, conditions: [other_context]}

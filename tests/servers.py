@@ -75,9 +75,9 @@ def _hold_cluster():
     from ray.cluster_utils import Cluster
 
     size, port = {"num_cpus": 1, "num_gpus": 1, "object_store_memory": 200 << 20}, free_port()
-    cluster = Cluster(
-        True, head_node_args=size | {"include_dashboard": True, "dashboard_port": port}
-    )
+    head = {"include_dashboard": True, "dashboard_port": port}
+    head["_system_config"] = {"health_check_period_ms": 1000}  # a dead node is noticed sooner
+    cluster = Cluster(True, head_node_args=size | head)
     try:
         second = cluster.add_node(**size)
         print(

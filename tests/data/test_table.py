@@ -36,6 +36,7 @@ def read(path, text=None, **keys):
         CLEAN,
         "\ufeff" + CLEAN.replace("\n", "\r\n"),
         CLEAN.replace("\n", "\r"),
+        CLEAN.replace(" ", "\xa0"),
         "sep=;\n" + CLEAN.replace(",", ";").replace("Who;", "Who,"),
         CLEAN.replace(",", "\t").replace("Who\t", "Who,"),
         CLEAN.replace("question,A,B,C,answer", " Question , a , b , c ,ANSWER"),
@@ -151,7 +152,9 @@ def test_media_paths_and_spans(tmp_path):
 
 
 CELL = st.text(
-    st.characters(exclude_categories=("Cs", "Cc")) | st.sampled_from(',;"\n'), min_size=1
+    st.characters(exclude_categories=("Cs", "Cc"), exclude_characters="\xa0")
+    | st.sampled_from(',;"\n'),
+    min_size=1,
 )
 CELL = CELL.map(str.strip).filter(bool)
 ROW = st.lists(CELL, min_size=2, max_size=26).flatmap(

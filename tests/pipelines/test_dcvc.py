@@ -318,6 +318,19 @@ def test_a_submission_answers_every_question(tmp_path, tiny, store):
         deconfound.predict(tmp_path / "out", test, quiet=True)
 
 
+def test_the_official_test_file_gives_a_whole_submission(tmp_path, tiny, store, real_data):
+    root = real_data / "socialiq2"
+    job = logits_job(tmp_path, tiny("bert"))
+    job["data"] = {"format": "socialiq", "root": str(root), "limit": 100}
+    job["scorer"] = {"model": LOGGING_SCORER, "inputs": ["subtitles"]}
+    run_here(job, tmp_path / "out")
+    test = root / "qa/qa_test.json"
+    made = deconfound.predict(tmp_path / "out", test, format="socialiq", quiet=True)
+    submitted = [json.loads(line) for line in made.text.splitlines()]
+    assert {row.pop("answer_idx") for row in submitted} == {0, 1, 2, 3}
+    assert submitted == read_lines(test) and made.count == 1715
+
+
 def test_compare_uses_shared_examples_and_averages_seeds(tmp_path, tiny, store):
     job = logits_job(tmp_path, tiny("bert")) | {"name": "sim"}
     results = [run_here(job, tmp_path / f"seed{seed}", {"seed": seed}) for seed in (0, 1)]

@@ -95,4 +95,8 @@ def test_trials_with_several_workers_use_ray_train(tmp_path, tiny, store):
 def test_a_sweep_over_n_builds_dictionaries_and_bias_models_once(tmp_path, store, workspace):
     space = write_space(tmp_path, {"ddnet.confounders": {"choices": [2, 3, 5]}})
     cli("sweep", write_job(tmp_path, tiny_job(tmp_path)), space, "--grid", env={"PATH": ""})
-    assert [entries(workspace, kind) for kind in ("confounders", "bias", "ddnet")] == [1, 3, 3]
+    assert [entries(workspace, kind) for kind in ("confounders", "bias-scores", "ddnet")] == [
+        1,
+        3,
+        3,
+    ]

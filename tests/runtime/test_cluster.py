@@ -68,7 +68,7 @@ def test_a_submitted_run_and_sweep(tmp_path, tiny, cluster, client, tracking, lo
     assert "Training on 2 worker(s), each with 1 core(s) and 1 GPU(s)" in output
     calls = read_lines(log)
     assert len({call["node"] for call in calls}) == 2 and {call["gpus"] for call in calls} == {1}
-    assert len(children(tracking[1], run_id)) == 1
+    assert len(children(tracking[1], run_id)) == 1 and "packaging.py" not in output
 
     space = ROOT / "search_spaces/dcvc_noise.yaml"
     cli(*submit, "sweep", file, space, "--grid", "--out", tmp_path / "sweep", env=client)
@@ -172,9 +172,9 @@ def test_workspace_and_videos_on_s3(tmp_path, tiny, tracking, monkeypatch):
         }
         words = [write_job(tmp_path, job), "data.train=s3://study/clips/questions.jsonl"]
         space = ROOT / "search_spaces/dcvc_noise.yaml"
-        cli("sweep", words[0], space, words[1], "--grid", env=remote)
-        cli("run", *words, "--out", "s3://study/out", env=remote)
-        assert "worker(s)" not in cli("run", *words, env=remote)
+        cli("sweep", words[0], space, words[1], "--grid", "--out", "s3://study/out", env=remote)
+        job["vcda"] = yaml.safe_load(bucket.Object("out/best.yaml").get()["Body"].read())["vcda"]
+        assert "worker(s)" not in cli("run", "s3://study/out/best.yaml", env=remote)
         predictions = bucket.Object("out/predictions.jsonl").get()["Body"].read().decode()
     finally:
         server.stop()

@@ -67,6 +67,7 @@ def test_a_job_on_two_workers_is_private_quiet_and_right(tmp_path, tiny, store, 
     with recording_proxy() as (variables, requests):
         # Left to itself, Ray would now report its usage every second.
         eager = {"RAY_USAGE_STATS_ENABLED": "1", "RAY_USAGE_STATS_REPORT_INTERVAL_S": "1"}
+        eager["RAY_USAGE_STATS_REPORT_URL"] = variables["http_proxy"]
         process = start(
             "run", file, *two, "--out", out, env=variables | eager | {"HOME": str(home)}
         )

@@ -124,7 +124,7 @@ def test_ddnet_survives_a_kill_in_every_stage(tmp_path, store, workspace, monkey
 
     for has_begun in (
         lambda: stored_keys(workspace, "regions"),
-        lambda: training("bias"),
+        lambda: training("bias-scores"),
         lambda: training("ddnet"),
         lambda: stored_keys(workspace, "generations"),
     ):

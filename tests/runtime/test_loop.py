@@ -130,6 +130,21 @@ def test_bfloat16_trains(tiny, tmp_path):
     assert rough.best != exact.best == pytest.approx(rough.best, abs=0.05)
 
 
+def test_a_batch_is_cut_smaller_after_running_out_of_memory(tiny, tmp_path):
+    task, sizes = calibration(tiny("bert"), "gated"), []
+    whole_loss = task.loss
+
+    def loss(indices):
+        sizes.append(len(indices))
+        if len(indices) > 2:
+            raise torch.OutOfMemoryError
+        return whole_loss(indices)
+
+    task.loss = loss
+    loop.fit(task, SETTINGS, Worker(CPU), Entry(str(tmp_path)), phase="dc", seed=0)
+    assert min(sizes[:2]) > 2 and sum(sizes[2:]) == 3 * 30
+
+
 def test_divergence_is_an_error(tiny, tmp_path):
     with pytest.raises(DeconfoundError, match="not finite"):
         fitted(tiny("bert"), tmp_path, SETTINGS.model_copy(update={"learning_rate": 1e30}))

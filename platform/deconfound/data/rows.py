@@ -40,7 +40,7 @@ class Row:
         if isinstance(value, str):
             if len(value) > MOST_CHARACTERS:
                 raise self.error(f"`{column}` is over {MOST_CHARACTERS:,} characters. Shorten it.")
-            return value.replace("\r\n", "\n").strip()
+            return value.replace("\r\n", "\n").replace("\N{NO-BREAK SPACE}", " ").strip()
         if value is None or (isinstance(value, float) and math.isnan(value)):
             return ""
         if isinstance(value, datetime.date | datetime.time):
@@ -129,7 +129,11 @@ class _Number(str):
 
 def _json(location: str) -> Iterator[tuple[str, Any]]:
     text = storage.read_text(location)
-    lines = [(n, line) for n, line in enumerate(text.split("\n"), 1) if line.strip()]
+    lines = [
+        (n, line.rstrip())
+        for n, line in enumerate(io.StringIO(text, newline=None), 1)
+        if line.strip()
+    ]
     is_list = text.lstrip().startswith("[")
     for number, piece in [(1, text)] if is_list else lines:
         try:

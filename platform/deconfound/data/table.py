@@ -156,7 +156,9 @@ def _seconds(row: Row, column: str) -> float | None:
     """Seconds, or [hours:]minutes:seconds."""
     if not (text := row.text(column)):
         return None
-    if not re.fullmatch(r"(\d+:){0,2}\d+([.,]\d+)?", text) or re.fullmatch(r"\d+,\d{3}", text):
+    if not re.fullmatch(r"(\d+:){0,2}\d+([.,]\d+)?([eE][-+]?0?\d)?", text) or re.fullmatch(
+        r"\d+,\d{3}", text
+    ):
         raise row.error(f"`{column}` is {text!r}. Write seconds as 12.5, or as 1:02.5.")
     parts = reversed(text.replace(",", ".").split(":"))
     return sum(float(part) * 60**power for power, part in enumerate(parts))

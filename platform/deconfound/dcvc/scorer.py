@@ -53,7 +53,9 @@ def load_model(
         device_map="auto" if spread else device,
         **source,
     )
-    return with_fast_linear(model.eval()), reader.from_pretrained(pinned.name, **source)
+    return with_fast_linear(model.eval()), reader.from_pretrained(
+        pinned.name, **source | settings.processor
+    )
 
 
 class ModelScorer:

@@ -37,6 +37,7 @@ Request = tuple[Context, Ask]
 def scorer_identity(model: Pinned | ScorerClass, settings: ScorerSettings) -> dict[str, Any]:
     """All that affects every score. What affects only some is in `request_keys`."""
     own = settings.model_dump(include={"instruction", "answer_prefix", "max_tokens", "precision"})
+    own |= {"processor": settings.processor} if settings.processor else {}
     return {"model": model.identity, "prompt": prompt.VERSION, **own}
 
 

@@ -1,6 +1,6 @@
 """The `scorer`, `calibrator`, `vcda` and `evaluate` sections of a DCVC job."""
 
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import Field
 
@@ -39,6 +39,8 @@ class ScorerSettings(Settings):
     """The longest prompt; subtitles and context are cut to fit. By default the model's limit."""
     precision: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
     """`auto` is float32 on CPUs, and bfloat16 on GPUs that have it."""
+    processor: dict[str, Any] = Field(default_factory=dict)
+    """Arguments for loading the processor, such as `{do_image_splitting: false}`."""
     transcriber: ModelName | None = None
     """A Whisper model that writes subtitles for the clips that have none."""
     lora: LoraSettings | None = None

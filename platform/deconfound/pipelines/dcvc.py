@@ -48,7 +48,7 @@ def extract(plan: Plan, engine: Engine) -> tuple[pa.Table, list[str]]:
 
 def fit(plan: Plan, engine: Engine) -> Fitted:
     plan, _ = tune_scorer(plan, engine)
-    training, train = _training(plan, score(plan, engine), engine)
+    training, train = training_of(plan, score(plan, engine), engine)
     trained = training.run(engine)
     record = training_record(training, trained, [plan.questions[i].id for i in train])
     return Fitted(trained.phases[-1].best["holdout_loss"], record)
@@ -62,7 +62,7 @@ def run(plan: Plan, engine: Engine) -> Outcome:
         raise InputError(f"No validation question could be scored: {scored.errors[-1]}.")
     audit = score_audit(plan, scored, val, engine)
 
-    training, train = _training(plan, scored, engine)
+    training, train = training_of(plan, scored, engine)
     targets = np.concatenate([val, test])
     training = replace(training, targets=_texts(plan, targets))
     shown = [scored.contexts[i] for i in train], [scored.contexts[i] for i in targets]
@@ -123,7 +123,7 @@ def _texts(plan: Plan, indices: np.ndarray) -> Texts:
     return Texts([question.text for question in questions], [q.options for q in questions])
 
 
-def _training(plan: Plan, scored: Scored, engine: Engine) -> tuple[Training, np.ndarray]:
+def training_of(plan: Plan, scored: Scored, engine: Engine) -> tuple[Training, np.ndarray]:
     """And the indices of its examples among the plan's questions."""
     job, train = plan.job, _usable(plan, scored, "train")
     assert plan.encoder

@@ -43,7 +43,7 @@ class Phases:
         entry = self._entry("calibrators", **recipe.identity, data=self.examples.key, virtual=added)
 
         def compute() -> dict[str, Any]:
-            features, device = self._features(self.examples.texts), self.worker.device
+            features, device = self.features(self.examples.texts), self.worker.device
             task = Calibration(
                 features, self.examples, virtual, recipe.settings, recipe.seed, device
             )
@@ -68,7 +68,7 @@ class Phases:
         entry = self._entry("terms", calibrator=phase.key, texts=texts.key, width=self._width)
 
         def compute() -> dict[str, Any]:
-            network = self._trained(phase, self._features(texts))
+            network = self._trained(phase, self.features(texts))
             batches = loop.like_length_batches(network.features.lengths, _QUESTIONS_AT_ONCE)
             with loop.autocast(self.recipe.train, self.worker.device):
                 parts = self._map(f"Applying {phase.name}", network.terms, batches)
@@ -137,7 +137,7 @@ class Phases:
         network.load_state_dict(safetensors.torch.load(weights), strict=False)
         return network.to(self.worker.device)
 
-    def _features(self, texts: Texts) -> Features:
+    def features(self, texts: Texts) -> Features:
         """With the encoder's pretrained weights."""
         if not self.recipe.settings.freeze_encoder:
             encoder, (pairs, index) = self._encoder(), texts.pairs(self._width)

@@ -1,5 +1,6 @@
 """Applies a trained calibrator, with the scorer that it was trained on, to new questions."""
 
+import io
 import json
 from collections.abc import Sequence
 from dataclasses import replace
@@ -115,7 +116,7 @@ def _from_what_remains(
 def _socialiq_submission(data_file: str, choices: Sequence[int]) -> str:
     """The file's own rows with `answer_idx` added, and nothing else changed."""
     text = storage.read_text(data_file)
-    lines = filter(str.strip, text.split("\n"))
+    lines = filter(str.strip, io.StringIO(text, newline=None))
     rows = json.loads(text) if text.lstrip().startswith("[") else map(json.loads, lines)
     answered = zip(filter(None, rows), choices, strict=False)  # data.limit may end it early
     return "".join(json.dumps(row | {"answer_idx": choice}) + "\n" for row, choice in answered)

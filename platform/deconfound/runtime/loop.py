@@ -84,13 +84,19 @@ def autocast(settings: TrainSettings, device: torch.device) -> torch.autocast:
 
 
 def compute_gradient(
-    objective: Objective, batch: np.ndarray, settings: TrainSettings, worker: Worker
+    objective: Objective,
+    batch: np.ndarray,
+    settings: TrainSettings,
+    worker: Worker,
+    pieces: int | None = None,
 ) -> torch.Tensor:
     """Set each `.grad` to that of the whole batch's mean loss. Returns this worker's loss sum."""
     objective.model.zero_grad()
     weight = float(objective.weights[batch].sum())
     total = torch.zeros((), device=worker.device)
-    for piece in np.array_split(batch[worker.rank :: worker.count], settings.accumulation):
+    for piece in np.array_split(
+        batch[worker.rank :: worker.count], pieces or settings.accumulation
+    ):
         if len(piece):
             with autocast(settings, worker.device):
                 loss = objective.loss(piece)
@@ -144,7 +150,7 @@ def fit(
     per_epoch = math.ceil(len(objective.lengths) / settings.batch_size)
     steps = per_epoch * settings.epochs
     checkpoints = Checkpoints(entry, settings.checkpoint_seconds)
-    history, step = History(), 0
+    history, step, pieces = History(), 0, settings.accumulation
     best: dict[str, torch.Tensor] = {}
     running = torch.zeros((), device=worker.device)
 
@@ -173,7 +179,8 @@ def fit(
         model.train()
         for batch in like_length_batches(objective.lengths, settings.batch_size, rng)[done:]:
             _seed_dropout(seed, step, worker)
-            running += compute_gradient(objective, batch, settings, worker)
+            loss_sum, pieces = _gradient_that_fits(objective, batch, settings, pieces, worker)
+            running += loss_sum
             torch.nn.utils.clip_grad_norm_(parameters, settings.max_gradient_norm, foreach=True)
             for group, peak in zip(optimizer.param_groups, peaks, strict=True):
                 group["lr"] = peak * _rate(step, steps, settings.warmup)
@@ -203,6 +210,19 @@ def fit(
     if worker.is_first:
         checkpoints.remove()
     return history
+
+
+def _gradient_that_fits(
+    objective: Objective, batch: np.ndarray, settings: TrainSettings, pieces: int, worker: Worker
+) -> tuple[torch.Tensor, int]:
+    """After running out of GPU memory, cuts the batch into more pieces. Gives how many it took."""
+    while True:
+        try:
+            return compute_gradient(objective, batch, settings, worker, pieces), pieces
+        except torch.OutOfMemoryError:
+            if pieces * worker.count >= len(batch):
+                raise
+            pieces *= 2
 
 
 def _rate(step: int, steps: int, warmup: float) -> float:

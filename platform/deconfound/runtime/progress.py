@@ -1,6 +1,5 @@
 """Progress on standard error: bars in a terminal, and a line now and then in a log."""
 
-import time
 from datetime import timedelta
 from types import TracebackType
 
@@ -50,7 +49,7 @@ class Display:
         self._console.print(message, markup=False)
 
     def _show(self, step: Step) -> None:
-        now = time.monotonic()
+        now = step.time
         if self._first is None or self._first.title != step.title:
             self._first, self._started, self._logged = step, now, now
         finished = step.done >= step.total

@@ -1,6 +1,7 @@
 """Submits a command through the Ray Jobs API and follows it."""
 
 import asyncio
+import logging
 import os
 import shlex
 import time
@@ -34,11 +35,10 @@ class RemoteJob:
             "env_vars": {"PYTHONUNBUFFERED": "1", **variables},
         }
         with environment(self._variables):
-            import logging
-
             from ray.job_submission import JobSubmissionClient
 
-            logging.getLogger("ray.dashboard.modules.dashboard_sdk").setLevel(logging.WARNING)
+            for name in ("", ".dashboard.modules.dashboard_sdk", ".dashboard.modules.job.sdk"):
+                logging.getLogger(f"ray{name}").setLevel(logging.WARNING)
             try:
                 self._client = JobSubmissionClient(address)
                 command = shlex.join(["python", "-m", "deconfound", *arguments])

@@ -1,5 +1,6 @@
 """What a stage tells the driver, which alone draws progress and writes to MLflow."""
 
+import time
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,6 +12,8 @@ class Step:
     title: str
     done: int
     total: int
+    time: float = field(default_factory=time.time, compare=False, repr=False)
+    """When, by the sender's clock: steps reach the driver in bunches."""
 
 
 @dataclass(frozen=True)

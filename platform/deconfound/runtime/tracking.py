@@ -186,11 +186,7 @@ class Run:
     def end(self, status: str = "FINISHED", cause: str | None = None) -> None:
         if cause:
             self.tag("error", cause)
-        # The client's own method prints links, which would repeat for every nested run.
-        from mlflow.entities import RunStatus
-
-        store = self._client._tracking_client.store
-        store.update_run_info(self.id, RunStatus.from_string(status), int(time.time() * 1000), None)
+        self._client.set_terminated(self.id, status)
 
     @contextmanager
     def open(self) -> Iterator["Run"]:

@@ -15,6 +15,10 @@ from deconfound.runtime.visibility import server_answers, without_credentials
 from deconfound.runtime.workspace import Workspace
 
 OFFLINE = {"MLFLOW_DISABLE_TELEMETRY": "true", "MLFLOW_MODEL_CATALOG_URI": ""}
+_QUIET = OFFLINE | {
+    "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
+    "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
+}
 
 
 def tracking_uri(workspace: Workspace) -> str:
@@ -44,8 +48,7 @@ def open_store(workspace: Workspace) -> Any:
             f"MLFLOW_TRACKING_URI: no server answers at {without_credentials(uri)}. "
             "Start it, or unset the variable to track in the workspace."
         )
-    quiet = {**OFFLINE, "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false"}
-    os.environ.update({name: os.environ.get(name, value) for name, value in quiet.items()})
+    os.environ.update({name: os.environ.get(name, value) for name, value in _QUIET.items()})
     from mlflow import MlflowClient
 
     for name in ("mlflow", "alembic"):

@@ -1,5 +1,6 @@
 """Checks that a node sees the driver's workspace and tracking store, and not ones of its own."""
 
+import os
 import socket
 import uuid
 from collections.abc import Iterator
@@ -47,14 +48,17 @@ def check_nodes(workspace_probe: Probe, tracking_uri: str | None) -> None:
     nodes = [node["NodeID"] for node in ray.nodes() if node["Alive"]]
     if len(nodes) == 1:
         return
-    task = ray.remote(num_cpus=0)(_problem_here)
+    task = ray.remote(num_cpus=0, max_calls=1)(_problem_here)
     on_nodes = [
         task.options(scheduling_strategy=NodeAffinitySchedulingStrategy(node, soft=False))
         for node in nodes
     ]
-    for problem in ray.get([here.remote(workspace_probe, tracking_uri) for here in on_nodes]):
-        if problem:
-            raise InputError(problem)
+    folder = os.getcwd()
+    problems = ray.get([here.remote(workspace_probe, tracking_uri) for here in on_nodes])
+    # A node that shares this disk has just replaced a submitted job's folder with a fresh copy.
+    os.chdir(folder)
+    for problem in filter(None, problems):
+        raise InputError(problem)
 
 
 def _problem_here(workspace_probe: Probe, tracking_uri: str | None) -> str | None:

@@ -1,0 +1,54 @@
+"""Times each path beside its baseline, checks that they agree, and writes bench.json.
+
+python -m benchmarks [--data FOLDER] [--device cuda] [--only NAME ...]
+"""
+
+import argparse
+import importlib
+import json
+import os
+from pathlib import Path
+
+from benchmarks import timing
+from deconfound.runtime.cluster import QUIET_LIBRARIES
+
+_MODULES = (
+    "scoring",
+    "calibration",
+    "ddnet_regions",
+    "ddnet_training",
+    "ddnet_generation",
+    "cluster",
+)
+_EVENTS = ("--annotations", "visualcomet/model_written_annots.json")
+_REAL_INPUTS = {
+    "ddnet_regions": ("--video", "clips/one-by-one-person-detection.mp4"),
+    "ddnet_training": _EVENTS,
+    "ddnet_generation": _EVENTS,
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--data", type=Path, default=os.environ.get("DECONFOUND_TEST_DATA"))
+    parser.add_argument("--device", default="cpu", help="cuda uses full-size random models")
+    parser.add_argument("--only", nargs="+", choices=_MODULES, default=_MODULES)
+    options = parser.parse_args()
+    os.environ.update(QUIET_LIBRARIES)
+    file = Path("bench.json")
+    results = json.loads(file.read_text()) if file.exists() and options.only != _MODULES else {}
+    for name in options.only:
+        if name == "cluster" and (options.device != "cpu" or not options.data):
+            print("sweep and two_workers are left out: they run on the CPU, with --data.")
+            continue
+        flag, path = _REAL_INPUTS.get(name, ("--data", ""))
+        inputs = [flag, str(options.data / path)] if options.data else []
+        found = importlib.import_module(f"benchmarks.{name}").main(
+            ["--device", options.device, *inputs]
+        )
+        timing.show(found)
+        results |= found
+        file.write_text(json.dumps(results, indent=1))
+
+
+main()

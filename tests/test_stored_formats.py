@@ -1,0 +1,109 @@
+"""What an earlier release stored must open unchanged.
+
+`python -m tests.test_stored_formats` writes the sample for a new format. Never rewrite an old one.
+"""
+
+import json
+import os
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import yaml
+
+import deconfound
+from deconfound.errors import InputError
+from deconfound.runtime.engine import Engine
+from deconfound.runtime.trials import load_trials
+from deconfound.runtime.workspace import FORMAT, Entry
+from tests.jobs import outcome_of, read_lines
+
+SAMPLES = Path(__file__).parent / "stored"
+QUESTION = ["What color is the sun?"], [["red", "yellow"]], [[0.2, 0.5]], [[0.1, 0.9]]
+EVENT = [{"event": "1 holds a cup", "place": "in a kitchen"}]
+
+
+@pytest.fixture(params=sorted(path.name for path in SAMPLES.glob("format-*.tar.xz")))
+def sample(request, tmp_path, monkeypatch):
+    shutil.unpack_archive(SAMPLES / request.param, tmp_path / "sample")
+    monkeypatch.setenv("DECONFOUND_WORKSPACE", str(tmp_path / "sample/workspace"))
+    monkeypatch.setenv("PATH", "")  # the samples were made without Java
+    return tmp_path / "sample"
+
+
+def test_there_is_a_sample_of_the_current_format():
+    assert (SAMPLES / f"format-{FORMAT}.tar.xz").is_file()
+
+
+@pytest.mark.parametrize("method", ["dcvc", "ddnet"])
+def test_a_stored_workspace_serves_its_job_with_no_new_work(sample, monkeypatch, method):
+    for name in ("_compute", "train"):
+        monkeypatch.setattr(Engine, name, lambda *_: pytest.fail("stored work was not found"))
+    rows = outcome_of(sample / method / "my-job.yaml").rows
+    stored = json.loads((sample / method / "out/metrics.json").read_text())["rows"][method]
+    for metric in {"accuracy", "nll", "bleu2", "cider", "acc50"} & stored.keys():
+        assert rows[method][metric] == pytest.approx(stored[metric])
+    assert deconfound.compare([sample / method / "out"]).examples > 0
+
+
+def answers(sample):
+    calibrator, ddnet = (
+        deconfound.load_model(sample / method / "out") for method in ("dcvc", "ddnet")
+    )
+    return {"dcvc": calibrator.predict(*QUESTION).tolist(), "ddnet": ddnet.generate(EVENT)}
+
+
+def test_stored_models_and_trials_open(sample):
+    found, (expected,) = answers(sample), read_lines(sample / "answers.json")
+    np.testing.assert_allclose(found["dcvc"], expected["dcvc"], atol=1e-5)
+    assert found["ddnet"] == expected["ddnet"]
+    assert [trial.objective for trial in load_trials(Entry(str(sample / "sweep")))] == [0.5]
+
+
+@pytest.mark.parametrize(
+    "file", ["dcvc/out/run.json", "dcvc/out/model/calibrator.json", "ddnet/out/model/ddnet.json"]
+)
+def test_a_newer_format_is_refused_by_name(sample, file):
+    (sample / file).write_text(json.dumps(json.loads((sample / file).read_text()) | {"format": 99}))
+    with pytest.raises(InputError, match="format 99"):
+        answers(sample)
+
+
+def write_sample(folder):
+    from benchmarks import tiny_models
+    from deconfound.pipelines import outputs
+    from deconfound.runtime.trials import Attempt, Trial, save_trial
+    from tests.ddnet.tiny import tiny_job
+    from tests.jobs import clips_job, planned
+
+    os.environ |= {"DECONFOUND_WORKSPACE": str(folder / "workspace"), "PATH": ""}
+    scorer, encoder = (
+        tiny_models.write(name, folder / "dcvc" / name) for name in ("video_llava", "bert")
+    )
+    jobs = {
+        "dcvc": clips_job(folder / "dcvc", scorer, encoder, clips=4) | {"vcda": {"threshold": 0}},
+        "ddnet": tiny_job(folder / "ddnet", train=20, val=3, test=0),
+    }
+    for name, job in jobs.items():
+        (file := folder / name / "my-job.yaml").write_text(
+            yaml.safe_dump(job).replace(f"{folder / name}/", "")
+        )
+        method, plan, engine = planned(file)
+        outputs.write(
+            str(folder / name / "out"), outputs.assemble(plan, method.run(plan, engine), "0" * 32)
+        )
+    save_trial(
+        Entry(str(folder / "sweep")), Trial(1, {"seed": 0}, [Attempt(0, "finished", 0.5, 0, 1)])
+    )
+    (folder / "answers.json").write_text(json.dumps(answers(folder)))
+    for bulky in [*folder.glob("*/out/report.html"), folder / "workspace/digests.json"]:
+        bulky.unlink()
+    shutil.make_archive(str(SAMPLES / f"format-{FORMAT}"), "xztar", folder)
+
+
+if __name__ == "__main__":
+    import tempfile
+
+    with tempfile.TemporaryDirectory() as scratch:
+        write_sample(Path(scratch))
