@@ -60,10 +60,18 @@ def planted_shares(plan: Plan, engine: Engine) -> dict[str, float]:
     right = np.array(
         [(r == planted["train"][e.index]).mean() for r, e in zip(routes, events, strict=True)]
     )
+    right, cues = (
+        right[stored["unseen"]],
+        np.array([planted["train"][e.index] for e in events])[stored["unseen"]],
+    )
     val = usable["val"]
     chosen = training.bias.read_router().probabilities(val.events, val.regions).argmax(-1)
     return {
-        "equation 3, on events unseen by the bias models": right[stored["unseen"]].mean(),
+        "equation 3, on events unseen by the bias models": right.mean(),
+        **{
+            f"equation 3, where the cue is in the {modality}": right[cues == number].mean()
+            for number, modality in enumerate(MODALITIES)
+        },
         "the router, on validation events": (planted["val"] == chosen.T).mean(),
     }
 

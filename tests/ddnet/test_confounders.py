@@ -23,8 +23,9 @@ def test_the_image_dictionary_is_each_classs_mean_feature_in_frequency_order(mak
 
 
 def test_nouns_are_counted_without_tags_verbs_or_placeholders():
-    texts = ["2 is carrying a notebook toward the door", "PersonX slowly opened 1's door"]
+    texts = ["2 is carrying a notebook toward the door", "PersonX drives to 1's door"]
     assert count_nouns([*texts, texts[1]]) == {"door": 3, "notebook": 1}
+    assert count_nouns(["2 watches 1's cars as he drinks"]) == {"cars": 1}
 
 
 def test_a_words_embedding_is_its_own_whatever_it_is_batched_with():

@@ -8,8 +8,11 @@ import av
 import pytest
 
 import deconfound
+from benchmarks.ddnet_routing import planted_shares, study_job
+from deconfound.data.drawn_events import draw_events
 from deconfound.pipelines import ddnet
-from deconfound.pipelines.job import load_job
+from deconfound.pipelines.ddnet_predict import predict
+from deconfound.pipelines.job import changed, load_job
 from deconfound.runtime.engine import Engine
 from deconfound.runtime.workspace import Workspace
 from tests.ddnet.tiny import tiny_job
@@ -54,6 +57,15 @@ def test_real_frames_go_through_detection_training_and_generation(real_data, tmp
         assert entry["generations"] == SENTENCES[entry["inference_relation"]]
 
 
+def test_the_bias_scores_find_a_cue_planted_in_any_modality(tmp_path):
+    draw_events(tmp_path / "data", train=800, val=10)
+    job = changed(study_job(tmp_path, "learned", seed=0), ["train.epochs=1", "train.batch_size=64"])
+    engine = Engine(Workspace.open())
+    found = planted_shares(ddnet.prepare(job, engine.workspace), engine)
+    for modality in ("image", "event", "place"):
+        assert found[f"equation 3, where the cue is in the {modality}"] > 0.5, found
+
+
 def test_two_workers_on_ray_train_and_generate_and_log_to_mlflow(tmp_path, store):
     job = tiny_job(tmp_path)
     workers = ["train.workers=2", "extract.workers=2", "train.accumulation=2"]
@@ -69,8 +81,6 @@ def test_two_workers_on_ray_train_and_generate_and_log_to_mlflow(tmp_path, store
     assert logged["holdout_loss"] < max(point.value for point in curve)
 
     # The same model writes the same sentences in this process, with no Ray.
-    from deconfound.pipelines.ddnet_predict import predict
-
     engine = Engine(Workspace.open(tmp_path / "elsewhere"))
     file = str(tmp_path / "data" / "val_annots.json")
     text, _, _ = predict(load_job(job), f"{result.out}/model", file, "visualcomet", engine)

@@ -24,6 +24,8 @@ FORMAT = 1
 _BUILT_AT_ONCE = 1000
 _WORDS_IN_A_BATCH = 128
 _NOUN_TAGS = ("NN", "NNS")
+_BEFORE_VERBS = ("PRP", "RB", "WP")
+"""Pronouns and adverbs."""
 _PLAIN_WORD = re.compile(r"[^\W\d_][^\W\d_A-Z]+")
 """The tagger takes whatever it does not know for a noun, such as ATOMIC's PersonX."""
 
@@ -74,7 +76,7 @@ def image_dictionary(images: Iterable[str], regions: RegionStore, size: int) -> 
     if not rows:
         rows["whole image"] = [image.first_row for image in stored]
     names, counts = _most_frequent(Counter({name: len(own) for name, own in rows.items()}), size)
-    means = [_mean_feature(regions, rows[name]) for name in names]
+    means = [regions.mean_feature(rows[name]) for name in names]
     return Dictionary(names, counts, np.array(means, np.float32))
 
 
@@ -94,9 +96,15 @@ def count_nouns(texts: Iterable[str]) -> Counter[str]:
     tagger = PatternTagger()
     counts: Counter[str] = Counter()
     for text, repeats in Counter(texts).items():
+        after_subject = False
         for word, tag in tagger.tag(text):
-            if tag in _NOUN_TAGS and _PLAIN_WORD.fullmatch(word):
+            is_name = word.isalpha() and len(word) > 1 and not _PLAIN_WORD.fullmatch(word)
+            # A lexicon cannot tell "2 watches a film" from two watches; in an event it is a verb.
+            is_verb = tag == "NNS" and after_subject
+            if tag in _NOUN_TAGS and _PLAIN_WORD.fullmatch(word) and not is_verb:
                 counts[word.lower()] += repeats
+            # The tagger takes the s of a possessive for a pronoun.
+            after_subject = word.isdigit() or is_name or (tag in _BEFORE_VERBS and word != "s")
     return counts
 
 
@@ -135,10 +143,3 @@ def embed_words(words: Sequence[str], encoder: Pinned, device: torch.device) -> 
 def _most_frequent(counts: Counter[str], size: int) -> tuple[list[str], list[int]]:
     names = sorted(counts, key=lambda name: (-counts[name], name))[:size]
     return names, [counts[name] for name in names]
-
-
-def _mean_feature(regions: RegionStore, rows: list[int]) -> np.ndarray:
-    # In pieces, since most of the store's rows are people.
-    pieces = np.array_split(np.array(rows), math.ceil(len(rows) / 4096))
-    total = np.sum([regions.rows[piece].sum(0, dtype=np.float64) for piece in pieces], axis=0)
-    return total[: regions.width] / len(rows)

@@ -90,6 +90,11 @@ class EncodedEvents:
             return Context(self._tokens[index], np.zeros((0, self._width + BOX_WIDTH), np.float16))
         return Context(self._tokens[index], self._regions.rows[self._rows[index]])
 
+    def mean_feature(self) -> np.ndarray:
+        """Of the regions that these events show."""
+        rows = sorted(set(chain.from_iterable(self._rows)))
+        return self._regions.mean_feature(rows) if self._regions and rows else np.zeros(self._width)
+
     def example(self, index: int, routes: np.ndarray | None = None) -> Example:
         sentences = self.sentences[index]
         if routes is None:

@@ -45,8 +45,12 @@ class Likelihoods:
 class RegionEmbedding(nn.Module):
     """Brings a region's feature and box to the width and scale of the word embeddings."""
 
+    centre: Tensor
+    """The training regions' mean feature. Left in, it drowns what tells regions apart."""
+
     def __init__(self, feature_width: int, words: Tensor) -> None:
         super().__init__()
+        self.register_buffer("centre", torch.zeros(feature_width))
         self.feature = nn.Sequential(
             nn.LayerNorm(feature_width), nn.Linear(feature_width, words.shape[1])
         )
@@ -55,7 +59,8 @@ class RegionEmbedding(nn.Module):
         nn.init.constant_(self.norm.weight, words.std().item())
 
     def forward(self, regions: Tensor) -> Tensor:
-        return self.norm(self.feature(regions[:, :-BOX_WIDTH]) + self.box(regions[:, -BOX_WIDTH:]))
+        features, boxes = regions[:, :-BOX_WIDTH], regions[:, -BOX_WIDTH:]
+        return self.norm(self.feature(features - self.centre) + self.box(boxes))
 
 
 class Generator(nn.Module):

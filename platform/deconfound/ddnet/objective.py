@@ -21,8 +21,13 @@ class SentenceObjective:
         training_routes: Sequence[np.ndarray] | None = None,
         holdout_routes: Sequence[np.ndarray] | None = None,
     ) -> None:
-        """Routes are (sentences, 3) for each event. A model without dictionaries needs none."""
+        """Centres the model's regions on `training`.
+
+        Routes are (sentences, 3) for each event. A model without dictionaries needs none.
+        """
         self.model = model
+        if model.region:
+            model.region.centre.copy_(torch.from_numpy(training.mean_feature()))
         self.lengths, self.weights = training.lengths, training.labels
         self.holdout_lengths = holdout.lengths
         self._training, self._holdout = (training, training_routes), (holdout, holdout_routes)

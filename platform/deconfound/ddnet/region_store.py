@@ -1,6 +1,7 @@
 """Every region of a set of images in one half-precision array, which workers memory-map."""
 
 import json
+import math
 import tempfile
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -14,6 +15,7 @@ from deconfound.errors import InputError
 
 FORMAT = 1
 BOX_WIDTH = 4
+_ROWS_AT_ONCE = 4096
 _ARRAY, _INDEX = "regions.npy", "index.json"
 
 
@@ -61,6 +63,12 @@ class RegionStore:
     @property
     def width(self) -> int:
         return self.rows.shape[1] - BOX_WIDTH
+
+    def mean_feature(self, rows: Sequence[int]) -> np.ndarray:
+        """Read in pieces, since `rows` may be most of the store."""
+        pieces = np.array_split(np.array(rows), math.ceil(len(rows) / _ROWS_AT_ONCE))
+        total = np.sum([self.rows[piece].sum(0, dtype=np.float64) for piece in pieces], axis=0)
+        return total[: self.width] / len(rows)
 
 
 def write_store(
