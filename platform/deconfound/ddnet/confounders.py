@@ -1,7 +1,5 @@
 """The confounder dictionaries: each modality's most frequent objects in the training split."""
 
-import csv
-import io
 import json
 import math
 import re
@@ -17,6 +15,7 @@ from transformers import AutoModel, AutoTokenizer
 from deconfound.ddnet.region_store import Folder, RegionStore
 from deconfound.ddnet.vocabulary import words_of
 from deconfound.errors import InputError
+from deconfound.evaluation.formats import as_csv
 from deconfound.hub import Pinned
 from deconfound.kernels import with_fast_linear
 
@@ -43,10 +42,8 @@ class Dictionary:
         return Dictionary(self.names[:size], self.counts[:size], self.entries[:size])
 
     def as_csv(self) -> bytes:
-        text = io.StringIO()
         rows = zip(range(1, len(self.names) + 1), self.names, self.counts, strict=True)
-        csv.writer(text, lineterminator="\n").writerows([("rank", "confounder", "count"), *rows])
-        return text.getvalue().encode()
+        return as_csv([("rank", "confounder", "count"), *rows]).encode()
 
     def save(self, folder: Folder) -> None:
         listing = {"format": FORMAT, "names": self.names, "counts": self.counts}

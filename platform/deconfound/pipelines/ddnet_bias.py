@@ -154,6 +154,7 @@ def _training_settings(job: DdnetJob) -> TrainSettings:
     return TrainSettings(
         workers=job.train.workers,
         precision=job.train.precision,
+        checkpoint_seconds=job.train.checkpoint_seconds,
         epochs=job.bias.epochs,
         batch_size=job.bias.batch_size,
         learning_rate=job.bias.learning_rate,

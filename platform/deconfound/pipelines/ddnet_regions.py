@@ -1,7 +1,5 @@
 """DDNet's extraction: each image's regions, and the events that can be used with them."""
 
-import csv
-import io
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -18,6 +16,7 @@ from deconfound.ddnet.backbone import load_vocabulary
 from deconfound.ddnet.faults import check_faults, describe_faults, find_faults
 from deconfound.ddnet.region_store import RegionStore
 from deconfound.ddnet.vocabulary import Vocabulary
+from deconfound.evaluation.formats import as_csv
 from deconfound.pipelines.ddnet_plan import Plan, check_split
 from deconfound.runtime.claims import claim
 from deconfound.runtime.engine import Engine
@@ -84,9 +83,7 @@ def faults_file(parts: Sequence[Usable]) -> dict[str, bytes]:
     """faults.csv, if there are any."""
     if not (rows := [row for part in parts for row in part.faults]):
         return {}
-    text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows([("split", "event", "action", "cause"), *rows])
-    return {"faults.csv": text.getvalue().encode()}
+    return {"faults.csv": as_csv([("split", "event", "action", "cause"), *rows]).encode()}
 
 
 def region_table(plan: Plan, engine: Engine) -> tuple[pa.Table, list[str]]:
