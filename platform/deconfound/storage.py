@@ -129,10 +129,13 @@ def remove(location: str) -> None:
 def content_digest(location: str) -> str:
     """Changes when the file's bytes change. An object's is its ETag, so nothing is downloaded."""
     file: Any
-    with open_binary(location) as file:
-        if is_remote(location):
-            return digest(file.size(), file.metadata()["ETag"].decode())
-        return hashlib.file_digest(file, "sha256").hexdigest()[:32]
+    try:
+        with open_binary(location) as file:
+            if is_remote(location):
+                return digest(file.size(), file.metadata()["ETag"].decode())
+            return hashlib.file_digest(file, "sha256").hexdigest()[:32]
+    except PermissionError:
+        raise InputError(f"{location}: permission denied. Make it readable.") from None
 
 
 def digest(*values: Any) -> str:

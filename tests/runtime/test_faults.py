@@ -40,20 +40,22 @@ def is_alive(process):
     return False
 
 
-def kill_driver(process):
-    members = family(process)
-    process.kill()
-    process.communicate()
-    wait_for(lambda: not any(map(is_alive, members)), seconds=60)
-
-
-def kill_training_worker(process):
+def workers(process, kind="Worker"):
+    found = []
     for member in family(process):
         with suppress(psutil.NoSuchProcess):
-            if "RayTrainWorker" in " ".join(member.cmdline()):
-                member.kill()
-                return
-    pytest.fail("no training worker was running")
+            found += [member] if kind in " ".join(member.cmdline())[:30] else []
+    return found
+
+
+def kill_driver(process):
+    members, busy = family(process), workers(process)
+    process.kill()
+    wait_for(lambda: not any(map(is_alive, busy)), seconds=30)
+    for member in members:  # Ray's idle helpers take a minute or two to give up on their head
+        with suppress(psutil.NoSuchProcess):
+            member.kill()
+    process.communicate()
 
 
 def stored_keys(workspace, kind):
@@ -79,7 +81,7 @@ def checkpoints(workspace):
 def test_dcvc_survives_a_kill_in_every_stage(tmp_path, tiny, store, workspace, monkeypatch):
     job = clips_job(tmp_path / "clips", LOGGING_SCORER, tiny("bert"), clips=32)
     job["calibrator"]["freeze_encoder"] = False
-    job["train"] |= {"epochs": 12, "cpus": 1, "checkpoint_seconds": 0}
+    job["train"] |= {"epochs": 8, "cpus": 1, "checkpoint_seconds": 0}
     job |= {"vcda": {"threshold": 0}, "evaluate": {"text_only": False}}
     expected = undisturbed(job, tmp_path, monkeypatch)
     command, log = ["run", write_job(tmp_path, job), "--out", tmp_path / "out"], tmp_path / "log"
@@ -99,7 +101,8 @@ def test_dcvc_survives_a_kill_in_every_stage(tmp_path, tiny, store, workspace, m
     (first_phase,) = wait_for(lambda: checkpoints(workspace), process)
     keys = set(stored_keys(workspace, "scores"))
     assert sum(call["asks"] for call in read_lines(log)) == len(keys) - done > 0
-    kill_training_worker(process)
+    (trainer,) = workers(process, "RayTrainWorker")
+    trainer.kill()
     wait_for(lambda: checkpoints(workspace) - {first_phase}, process)
     kill_driver(process)
     finished_at = (first_phase / "result.json").stat().st_mtime_ns

@@ -15,7 +15,7 @@ def read_image(source: str | bytes) -> Image.Image:
     """An RGB image, turned by its EXIF tag, on white where transparent. Raises MediaError."""
     location = source if isinstance(source, str) else "an image stored in the table"
     try:
-        file = storage.open_binary(source) if isinstance(source, str) else io.BytesIO(source)
+        file = io.BytesIO(storage.read_bytes(source) if isinstance(source, str) else source)
     except (FileNotFoundError, IsADirectoryError):
         raise MediaError(f"{location}: no such file") from None
     try:

@@ -28,6 +28,8 @@ from deconfound.settings import flatten
 
 PathLike = str | os.PathLike[str]
 JobSource = PathLike | Mapping[str, Any]
+_RESOURCES: dict[str, Any] = {"extract": True, "train": {"workers", "cpus", "gpus"}}
+"""A job that is run again with other values of these is still the same job."""
 
 
 @dataclass(frozen=True)
@@ -110,7 +112,7 @@ def run(
     with showing(verbose, quiet) as display:
         plan = method_of(settings).prepare(settings, store, training=True)
         tracker = Tracker(store, settings.experiment)
-        identity = storage.digest(plan.job.model_dump(), plan.provenance)
+        identity = storage.digest(plan.job.model_dump(exclude=_RESOURCES), plan.provenance)
         with (
             tracker.start(settings.name or settings.method, identity).open() as tracked,
             closing(RayEngine(store, display, tracker.uri, verbose)) as engine,

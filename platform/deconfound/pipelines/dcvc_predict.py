@@ -55,6 +55,9 @@ def predict(
         plan = replace(plan, adapter=entry.path(ADAPTER))
     scored = score(plan, engine)
     full, blind, notes = scored.full, scored.blind, scored.notes
+    # A Hub model is pinned to the revision of the training; a folder or a class cannot be.
+    if job.scorer and job.scorer.revision not in (None, plan.provenance["revision.scorer"]):
+        notes = [*notes, f"{job.scorer.model} is not the revision that the calibrator learnt from."]
     failed = [i for i, error in enumerate(scored.errors) if error]
     if is_submission and failed:
         full[failed], blind[failed] = _from_what_remains(plan, failed, full.shape[1], engine)

@@ -65,7 +65,7 @@ def predict(
     if (layout := format or allowed[0]) not in allowed:
         raise InputError(f"--format: a {finished.job.method} run writes {' or '.join(allowed)}.")
     file = os.fspath(data) if storage.is_remote(os.fspath(data)) else os.path.abspath(data)
-    job = changed(finished.job, _for_new_data(finished, file, layout) | parse_overrides(overrides))
+    job = changed(finished.job, _for_new_data(finished, file, layout, parse_overrides(overrides)))
     target = out and check_output_file(out, job, file)
     predictor = importlib.import_module(f"deconfound.pipelines.{job.method}_predict")
     with (
@@ -80,7 +80,9 @@ def predict(
     return made
 
 
-def _for_new_data(run: FinishedRun, file: str, format: str) -> dict[str, Any]:
+def _for_new_data(
+    run: FinishedRun, file: str, format: str, asked: dict[str, Any]
+) -> dict[str, Any]:
     """All of the file is read, and scored by the very revision that the model was trained on."""
     settings = run.job.model_dump()
     changes: dict[str, Any] = {"data.limit": None}
@@ -90,6 +92,7 @@ def _for_new_data(run: FinishedRun, file: str, format: str) -> dict[str, Any]:
             root = os.path.dirname(folder) if format == "socialiq" else folder
             changes |= {"data.format": format, "data.root": root}
         changes["data.test"] = file
-        if settings["scorer"] and not os.path.isabs(settings["scorer"]["model"]):
-            changes["scorer.revision"] = run.manifest["provenance"]["revision.scorer"]
-    return changes
+        changes["scorer.revision"] = run.manifest["provenance"].get("revision.scorer")
+        if not settings["scorer"] or "scorer.model" in asked:
+            del changes["scorer.revision"]
+    return changes | asked

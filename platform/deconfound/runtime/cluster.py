@@ -90,6 +90,7 @@ def connect(verbose: bool = False) -> Iterator[bool]:
             # The caller may have imported Ray before the variable that sets this.
             ray_constants.ENABLE_RAY_CLUSTER = False
             for_workers["HOME"] = os.path.expanduser("~")
+            for_workers["RAY_TRAIN_ENABLE_PREEMPTION_WATCHER"] = "0"  # a process less to start
             home = stack.enter_context(private_home())
             stack.callback(ray.shutdown)
             with environment({"HOME": home}), starting:

@@ -28,7 +28,7 @@ class TrainSettings(Resources):
     batch_size: int | None = Field(None, ge=1)
     """Examples in one optimiser step, over all workers."""
     accumulation: int = Field(1, ge=1)
-    """Pieces that a worker cuts its share of a batch into, to save memory. It rises if that runs out."""
+    """Pieces that a worker cuts its share of a batch into. It rises if memory runs out."""
     learning_rate: float | None = Field(None, gt=0)
     """AdamW's peak rate for the pretrained model. It falls linearly to zero."""
     warmup: float = Field(0.06, ge=0, lt=1)
