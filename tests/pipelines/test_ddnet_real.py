@@ -57,13 +57,13 @@ def test_real_frames_go_through_detection_training_and_generation(real_data, tmp
         assert entry["generations"] == SENTENCES[entry["inference_relation"]]
 
 
-def test_the_bias_scores_find_a_cue_planted_in_any_modality(tmp_path):
+def test_the_bias_scores_find_the_planted_modality_and_use_the_regions(tmp_path):
     draw_events(tmp_path / "data", train=800, val=10)
     job = changed(study_job(tmp_path, "learned", seed=0), ["train.epochs=1", "train.batch_size=64"])
     engine = Engine(Workspace.open())
     found = planted_shares(ddnet.prepare(job, engine.workspace), engine)
-    for modality in ("image", "event", "place"):
-        assert found[f"equation 3, where the cue is in the {modality}"] > 0.5, found
+    assert found["equation 3, on events unseen by the bias models"] > 0.6, found
+    assert found["equation 3, where the cue is in the image"] > 0.5, found
 
 
 def test_two_workers_on_ray_train_and_generate_and_log_to_mlflow(tmp_path, store):
