@@ -22,8 +22,8 @@ from deconfound.dcvc.objective import Calibration
 from deconfound.dcvc.scores import normalised
 from deconfound.dcvc.settings import CalibratorSettings, VcdaSettings
 from deconfound.dcvc.terms import Terms
-from deconfound.pipelines.dcvc_phases import Phases
-from deconfound.pipelines.dcvc_training import Recipe, Training
+from deconfound.pipelines.dcvc.phases import Phases
+from deconfound.pipelines.dcvc.training import Recipe, Training
 from deconfound.runtime import loop
 from deconfound.runtime.settings import TrainSettings
 from deconfound.runtime.worker import Worker

@@ -17,7 +17,7 @@ import yaml
 
 from benchmarks import timing
 from deconfound.memory import remembering
-from deconfound.pipelines import dcvc
+from deconfound.pipelines.dcvc import stages as dcvc
 from deconfound.pipelines.job import changed, load_job
 from deconfound.pipelines.sweep_space import load_space
 from deconfound.runtime import search_space

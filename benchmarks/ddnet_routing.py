@@ -15,10 +15,10 @@ import numpy as np
 from benchmarks.ddnet_small_models import write_backbone
 from deconfound.data.drawn_events import draw_events
 from deconfound.ddnet.settings import MODALITIES, Routing
-from deconfound.pipelines import ddnet
-from deconfound.pipelines.ddnet_job import DdnetJob
-from deconfound.pipelines.ddnet_plan import Plan
-from deconfound.pipelines.ddnet_regions import usable_events
+from deconfound.pipelines.ddnet import stages as ddnet
+from deconfound.pipelines.ddnet.job import DdnetJob
+from deconfound.pipelines.ddnet.plan import Plan
+from deconfound.pipelines.ddnet.regions import usable_events
 from deconfound.runtime.engine import Engine
 from deconfound.runtime.workspace import Workspace
 

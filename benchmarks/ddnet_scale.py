@@ -21,10 +21,10 @@ from benchmarks.ddnet_small_models import drawn_tokenizer, write_backbone
 from deconfound.ddnet.backbone import build_generator
 from deconfound.ddnet.examples import EncodedEvents
 from deconfound.ddnet.objective import SentenceObjective
-from deconfound.pipelines.ddnet_job import DdnetJob
-from deconfound.pipelines.ddnet_plan import prepare
-from deconfound.pipelines.ddnet_regions import usable_events
-from deconfound.pipelines.ddnet_training import Training
+from deconfound.pipelines.ddnet.job import DdnetJob
+from deconfound.pipelines.ddnet.plan import prepare
+from deconfound.pipelines.ddnet.regions import usable_events
+from deconfound.pipelines.ddnet.training import Training
 from deconfound.runtime import loop
 from deconfound.runtime.engine import Engine
 from deconfound.runtime.worker import Worker

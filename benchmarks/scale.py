@@ -14,7 +14,8 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks import timing, tiny_models
-from deconfound.pipelines import dcvc, outputs
+from deconfound.pipelines import outputs
+from deconfound.pipelines.dcvc import stages as dcvc
 from deconfound.pipelines.job import load_job
 from deconfound.runtime.engine import Engine
 from deconfound.runtime.workspace import Workspace

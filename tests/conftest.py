@@ -48,6 +48,15 @@ def store(workspace, empty_store):
     return open_store(Workspace.open(workspace))
 
 
+@pytest.fixture
+def without_java(tmp_path, monkeypatch):
+    """METEOR is then left out, which saves seconds. Ray still needs a shell."""
+    (folder := tmp_path / "bin").mkdir()
+    for shell in ("bash", "sh"):
+        (folder / shell).symlink_to(shutil.which(shell))
+    monkeypatch.setenv("PATH", str(folder))
+
+
 @pytest.fixture(scope="session")
 def real_data():
     if not (folder := os.environ.get("DECONFOUND_TEST_DATA")):

@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import subprocess
 import sys
 import time
@@ -78,7 +79,12 @@ def start(*arguments, env=None, **options):
     command = [sys.executable, "-m", "deconfound", *map(str, arguments)]
     variables = os.environ | {"PYTHONPATH": str(ROOT)} | (env or {})
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
-    return subprocess.Popen(command, env=variables, **pipes | options)
+    # A test run in the background would otherwise pass on that it ignores Ctrl-C.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        return subprocess.Popen(command, env=variables, **pipes | options)
+    finally:
+        signal.signal(signal.SIGINT, before)
 
 
 def cli(*arguments, status=0, **options):

@@ -6,9 +6,10 @@ With DECONFOUND_SCREENSHOTS set to a folder, it leaves a picture of each page th
 import os
 import shutil
 import signal
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import pytest
+from playwright.sync_api import Error as PlaywrightError
 from playwright.sync_api import expect, sync_playwright
 
 from tests.jobs import ROOT, children, cli, logits_job, runs, start, write_job
@@ -36,6 +37,10 @@ def ui_page():
             page.set_default_timeout(90_000)
             expect.set_options(timeout=90_000)
             page.goto(address)
+            with suppress(PlaywrightError):  # MLflow's assistant covers a quarter of the page
+                page.locator('[data-component-id="mlflow.assistant.chat_panel.close"]').click(
+                    timeout=20_000
+                )
             yield page
     finally:
         server.send_signal(signal.SIGINT)
@@ -59,10 +64,11 @@ def test_comparing_two_trials_and_opening_a_round(tmp_path, tiny, store):
     with ui_page() as page:
         look(page, "runs", "my-job sweep", "my-job best")
         server, experiment = page.url.split("#")[0], first.info.experiment_id
+        query = "workflowType=machine_learning"
         pair = f'["{first.info.run_id}","{second.info.run_id}"]'
-        page.goto(f'{server}#/compare-runs?runs={pair}&experiments=["{experiment}"]')
+        page.goto(f'{server}#/compare-runs?runs={pair}&experiments=["{experiment}"]&{query}')
         look(page, "comparison", "vcda.noise", "objective", second.data.params["vcda.noise"])
-        page.goto(f"{server}#/experiments/{experiment}/runs/{round_.info.run_id}")
+        page.goto(f"{server}#/experiments/{experiment}/runs/{round_.info.run_id}?{query}")
         look(page, "round", "VCDA round 1", "flipped", "holdout_accuracy_after")
         page.get_by_role("tab", name="Artifacts").click()
         page.get_by_text("flip_table.csv").first.click()

@@ -10,8 +10,8 @@ import pytest
 import deconfound
 from benchmarks.ddnet_routing import planted_shares, study_job
 from deconfound.data.drawn_events import draw_events
-from deconfound.pipelines import ddnet
-from deconfound.pipelines.ddnet_predict import predict
+from deconfound.pipelines.ddnet import stages as ddnet
+from deconfound.pipelines.ddnet.predict import predict
 from deconfound.pipelines.job import changed, load_job
 from deconfound.runtime.engine import Engine
 from deconfound.runtime.workspace import Workspace

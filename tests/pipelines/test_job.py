@@ -112,7 +112,7 @@ def test_the_command_line_reports_a_fault_without_starting_anything(tmp_path):
 
 def test_reading_a_job_imports_nothing_heavy():
     code = (
-        "import sys, deconfound.cli, deconfound.pipelines.dcvc, deconfound.pipelines.sweeps;"
+        "import sys, deconfound.cli, deconfound.pipelines.dcvc.stages, deconfound.pipelines.sweeps;"
         "print({'torch', 'ray', 'mlflow', 'av', 'transformers'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"

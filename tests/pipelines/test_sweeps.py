@@ -2,7 +2,7 @@ import pandas
 import pytest
 import yaml
 
-import deconfound
+from deconfound.pipelines.job import load_job
 from tests.ddnet.tiny import tiny_job
 from tests.jobs import ROOT, children, cli, logits_job, outcome_of, runs, start, wait_for, write_job
 from tests.runtime.test_faults import kill_driver
@@ -35,7 +35,7 @@ def test_a_grid_shares_work_and_outlives_a_failed_trial(tmp_path, tiny, store, w
     assert finished["val/dc_vcda/accuracy"].notna().all() and len(finished) == 4
     # For each seed: a first phase that both noises share, the control, and one for each noise.
     assert entries(workspace, "calibrators") == 8 and entries(workspace, "features") == 2
-    best = deconfound.pipelines.job.load_job(out / "best.yaml")
+    best = load_job(out / "best.yaml")
     assert best.vcda.noise == finished.groupby("vcda.noise")["objective"].mean().idxmin()
     assert (
         outcome_of(out / "best.yaml").files["predictions.jsonl"]
@@ -92,9 +92,10 @@ def test_trials_with_several_workers_use_ray_train(tmp_path, tiny, store):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("without_java")
 def test_a_sweep_over_n_builds_dictionaries_and_bias_models_once(tmp_path, store, workspace):
     space = write_space(tmp_path, {"ddnet.confounders": {"choices": [2, 3, 5]}})
-    cli("sweep", write_job(tmp_path, tiny_job(tmp_path)), space, "--grid", env={"PATH": ""})
+    cli("sweep", write_job(tmp_path, tiny_job(tmp_path)), space, "--grid")
     assert [entries(workspace, kind) for kind in ("confounders", "bias-scores", "ddnet")] == [
         1,
         3,

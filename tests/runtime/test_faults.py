@@ -114,11 +114,11 @@ def test_dcvc_survives_a_kill_in_every_stage(tmp_path, tiny, store, workspace, m
     assert statuses == ["KILLED", "KILLED", "FINISHED"]
 
 
+@pytest.mark.usefixtures("without_java")
 def test_ddnet_survives_a_kill_in_every_stage(tmp_path, store, workspace, monkeypatch):
-    job = tiny_job(tmp_path, train=300, val=300, test=0)
+    job = tiny_job(tmp_path, train=160, val=200, test=0)
     job["train"] |= {"cpus": 1, "checkpoint_seconds": 0}
     job["extract"] = {"cpus": 1, "workers": 1}
-    monkeypatch.setenv("PATH", "")  # without Java, METEOR takes no time
     expected = undisturbed(job, tmp_path, monkeypatch)
     command = ["run", write_job(tmp_path, job), "--out", tmp_path / "out"]
 

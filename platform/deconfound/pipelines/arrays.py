@@ -17,10 +17,10 @@ from deconfound.dcvc.examples import Examples, Texts
 from deconfound.dcvc.scores import checked_scores
 from deconfound.errors import InputError
 from deconfound.pipelines.commands import showing
-from deconfound.pipelines.dcvc_job import DcvcJob
-from deconfound.pipelines.dcvc_plan import plan_scoring
-from deconfound.pipelines.dcvc_scores import score
-from deconfound.pipelines.dcvc_training import Recipe, Training
+from deconfound.pipelines.dcvc.job import DcvcJob
+from deconfound.pipelines.dcvc.plan import plan_scoring
+from deconfound.pipelines.dcvc.scores import score
+from deconfound.pipelines.dcvc.training import Recipe, Training
 from deconfound.pipelines.job import Overrides, load_job, parse_overrides
 from deconfound.runtime.engine import Engine
 from deconfound.runtime.workspace import Workspace
@@ -105,7 +105,7 @@ def fit_calibrator(
         store, recipe = Workspace.open(scratch), Recipe(job.calibrator, encoder, train, job.seed)
 
         def fit(worker: "Worker") -> "Calibrator":
-            from deconfound.pipelines.dcvc_phases import Phases
+            from deconfound.pipelines.dcvc.phases import Phases
 
             chosen = Training(store, recipe, job.vcda, examples, uses_blind)(worker).chosen
             return Phases(store, worker, recipe, examples).calibrator(chosen, uses_blind)

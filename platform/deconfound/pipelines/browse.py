@@ -3,7 +3,7 @@
 import os
 import webbrowser
 
-from deconfound.runtime.tracking import Tracker
+from deconfound.runtime.tracking import Tracker, runs_page
 from deconfound.runtime.ui import serve
 from deconfound.runtime.visibility import without_credentials
 from deconfound.runtime.workspace import Workspace
@@ -16,9 +16,7 @@ def ui(
     tracker = Tracker(Workspace.open(workspace), "deconfound")
     ids = [experiment.experiment_id for experiment in tracker.client.search_experiments()]
     latest = tracker.client.search_runs(ids, max_results=1)
-    page = (
-        f"/#/experiments/{latest[0].info.experiment_id if latest else tracker.experiment_id}/runs"
-    )
+    page = runs_page(latest[0].info.experiment_id if latest else tracker.experiment_id)
 
     def show(server: str, hint: str) -> None:
         print(f"MLflow UI: {server}{page}{hint}", flush=True)

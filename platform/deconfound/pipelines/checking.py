@@ -37,7 +37,7 @@ def check(
 ) -> Findings:
     """Loads no model and starts nothing. A fault in the job file itself raises InputError."""
     settings, lines = load_job(job, overrides), []
-    method = importlib.import_module(f"deconfound.pipelines.{settings.method}_check")
+    method = importlib.import_module(f"deconfound.pipelines.{settings.method}.check")
     try:
         with environment(QUIET_LIBRARIES):
             for line in method.check(settings, Workspace.open(workspace)):

@@ -59,7 +59,7 @@ class Result:
 
 
 def method_of(job: Job) -> Method:
-    return cast(Method, importlib.import_module(f"deconfound.pipelines.{job.method}"))
+    return cast(Method, importlib.import_module(f"deconfound.pipelines.{job.method}.stages"))
 
 
 @contextmanager
@@ -140,9 +140,8 @@ def run_plan(
     folder = os.fspath(out) if out else storage.join(engine.workspace.location, "runs", tracked.id)
     outputs.write(folder, files)  # first, so that a fault of the tracking server loses nothing
     measured = validation_metrics(outcome.rows, is_brief=False)
-    tracked.log(outcome.record)
+    tracked.log(replace(outcome.record, note="\n\n".join(outcome.finding)))
     tracked.log(Record(metrics=measured | {"val/examples": outcome.examples}, files=files))
-    tracked.tag("mlflow.note.content", "\n\n".join(outcome.finding))
     return Result(
         tracked.id,
         outcome.examples,

@@ -48,7 +48,7 @@ def compare(
     found = [find_run(run, workspace) for run in runs]
     if len({run.job.method for run in found}) != 1:
         raise InputError("Give runs of one method: DCVC's and DDNet's have no metric in common.")
-    method = importlib.import_module(f"deconfound.pipelines.{found[0].job.method}_compare")
+    method = importlib.import_module(f"deconfound.pipelines.{found[0].job.method}.compare")
     examples, measured = method.measure_shared([run.folder for run in found])
     known = dict.fromkeys(name for table in measured for name in table)
     if unknown := [name for name in rows or () if name not in known]:

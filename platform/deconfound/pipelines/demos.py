@@ -28,7 +28,7 @@ def demo(
     store = Workspace.open(workspace)
     if storage.is_remote(store.location):
         raise InputError("The demo draws its data on disk. Unset DECONFOUND_WORKSPACE.")
-    source = importlib.import_module(f"deconfound.pipelines.{method}_demo")
+    source = importlib.import_module(f"deconfound.pipelines.{method}.demo")
     job = source.write_job(storage.join(store.location, "demo", method))
     if not quiet:
         print(f"Running {job} on drawn data. The first run downloads its models.", file=sys.stderr)

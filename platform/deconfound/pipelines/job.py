@@ -12,8 +12,8 @@ from pydantic import BaseModel, ValidationError
 
 from deconfound import storage
 from deconfound.errors import InputError
-from deconfound.pipelines.dcvc_job import DcvcJob
-from deconfound.pipelines.ddnet_job import DdnetJob
+from deconfound.pipelines.dcvc.job import DcvcJob
+from deconfound.pipelines.ddnet.job import DdnetJob
 from deconfound.pipelines.sections import Job
 from deconfound.settings import CommandLineText
 

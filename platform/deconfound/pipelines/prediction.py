@@ -31,7 +31,7 @@ def predictor_of(folder: str) -> ModuleType | None:
     """The method module for a saved model's folder."""
     for name, method in _DESCRIPTIONS.items():
         if os.path.isfile(os.path.join(folder, name)):
-            return importlib.import_module(f"deconfound.pipelines.{method}_predict")
+            return importlib.import_module(f"deconfound.pipelines.{method}.predict")
     return None
 
 
@@ -67,7 +67,7 @@ def predict(
     file = os.fspath(data) if storage.is_remote(os.fspath(data)) else os.path.abspath(data)
     job = changed(finished.job, _for_new_data(finished, file, layout, parse_overrides(overrides)))
     target = out and check_output_file(out, job, file)
-    predictor = importlib.import_module(f"deconfound.pipelines.{job.method}_predict")
+    predictor = importlib.import_module(f"deconfound.pipelines.{job.method}.predict")
     with (
         showing(verbose, quiet) as display,
         closing(RayEngine(Workspace.open(workspace), display, verbose=verbose)) as engine,

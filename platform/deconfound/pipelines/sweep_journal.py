@@ -41,6 +41,7 @@ class Journal:
     def _log(self, name: str, setting: Setting, attempt: Attempt, record: Record) -> None:
         run = self._parent.child(name, attempt.started)
         attempt.run_id, attempt.metrics = run.id, record.metrics
+        record.note = ", ".join(f"`{key}={value}`" for key, value in setting.items())
         objective = {} if attempt.objective is None else {"objective": attempt.objective}
         run.log(
             replace(record, params=record.params or setting, metrics=objective | record.metrics)

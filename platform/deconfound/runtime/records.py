@@ -34,6 +34,8 @@ class Record:
     """The contents of one MLflow run."""
 
     name: str = ""
+    note: str = ""
+    """The run's description, which the UI shows first."""
     params: dict[str, Any] = field(default_factory=dict)
     """Nested mappings become dotted names."""
     metrics: dict[str, float] = field(default_factory=dict)

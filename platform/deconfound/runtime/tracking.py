@@ -26,6 +26,13 @@ _LONGEST_VALUE = 6000
 _JOB, _PROCESS = "deconfound.job", "deconfound.process"
 
 
+def runs_page(experiment_id: str, run_id: str = "") -> str:
+    """A path on the server. Without the query, the UI shows its menus for GenAI."""
+    return (
+        f"/#/experiments/{experiment_id}/runs{run_id and '/'}{run_id}?workflowType=machine_learning"
+    )
+
+
 class Tracker:
     """One experiment in `MLFLOW_TRACKING_URI`, or else in the workspace's own store."""
 
@@ -54,7 +61,9 @@ class Tracker:
 
     def create(self, name: str, tags: Mapping[str, str], started: float | None = None) -> "Run":
         start = None if started is None else int(1000 * started)
-        made = self.client.create_run(self.experiment_id, start, dict(tags), name)
+        made = self.client.create_run(
+            self.experiment_id, start, {"mlflow.source.name": "deconfound", **tags}, name
+        )
         return Run(self, made.info.run_id)
 
     def start(self, name: str, job: str) -> "Run":
@@ -101,7 +110,7 @@ class Run:
         if not self._tracker.uri.startswith("http"):
             return None
         server = without_credentials(self._tracker.uri).rstrip("/")
-        return f"{server}/#/experiments/{self._tracker.experiment_id}/runs/{self.id}"
+        return server + runs_page(self._tracker.experiment_id, self.id)
 
     def child(self, name: str, started: float | None = None) -> "Run":
         return self._tracker.create(name, {"mlflow.parentRunId": self.id}, started)
@@ -133,6 +142,8 @@ class Run:
         if metrics or params:
             self._client.log_batch(self.id, metrics, params)
         self._logged.update((point.phase, point.epoch) for point in points)
+        if record.note:
+            self.tag("mlflow.note.content", record.note)
         if record.files:
             with tempfile.TemporaryDirectory() as folder:
                 for name, data in record.files.items():

@@ -103,7 +103,7 @@ class Training:
     controls: dict[str, Control] = field(default_factory=dict)
 
     def __call__(self, worker: "Worker") -> Trained:
-        from deconfound.pipelines.dcvc_phases import Phases
+        from deconfound.pipelines.dcvc.phases import Phases
 
         steps = Phases(self.workspace, worker, self.recipe, self.examples)
         phases, rounds = [steps.train("dc", decisive=not self.vcda.rounds)], []

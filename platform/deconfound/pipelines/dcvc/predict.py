@@ -15,10 +15,10 @@ from deconfound.data.questions import Context, Question
 from deconfound.dcvc.calibrator import Calibrator
 from deconfound.errors import InputError
 from deconfound.pipelines import outputs
-from deconfound.pipelines.dcvc_job import DcvcJob
-from deconfound.pipelines.dcvc_lora import ADAPTER
-from deconfound.pipelines.dcvc_plan import Plan, plan_scoring
-from deconfound.pipelines.dcvc_scores import score
+from deconfound.pipelines.dcvc.job import DcvcJob
+from deconfound.pipelines.dcvc.lora import ADAPTER
+from deconfound.pipelines.dcvc.plan import Plan, plan_scoring
+from deconfound.pipelines.dcvc.scores import score
 from deconfound.runtime.engine import Engine, best_device
 
 

@@ -13,7 +13,7 @@ from deconfound.ddnet import generation
 from deconfound.ddnet.generation import Candidates, EventBatch
 from deconfound.ddnet.region_store import RegionStore
 from deconfound.evaluation.captions_ranking import CANDIDATES, accuracy_at_50, line_ups
-from deconfound.pipelines.ddnet_plan import Plan
+from deconfound.pipelines.ddnet.plan import Plan
 from deconfound.runtime.engine import Engine
 from deconfound.runtime.extraction import Extraction
 

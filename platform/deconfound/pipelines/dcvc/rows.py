@@ -9,8 +9,8 @@ from deconfound.dcvc import baselines
 from deconfound.dcvc.scores import normalised, uniform_like
 from deconfound.dcvc.terms import calibrate
 from deconfound.evaluation.choices import Answers
-from deconfound.pipelines.dcvc_scores import AuditScores
-from deconfound.pipelines.dcvc_training import Trained, Training, read_terms
+from deconfound.pipelines.dcvc.scores import AuditScores
+from deconfound.pipelines.dcvc.training import Trained, Training, read_terms
 
 Rule = Callable[[np.ndarray], np.ndarray]
 """From the model's scores under some context to a row's."""

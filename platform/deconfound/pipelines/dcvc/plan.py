@@ -21,7 +21,7 @@ from deconfound.dcvc.scoring import FILE_FIELDS, context_key
 from deconfound.dcvc.settings import Input, ScorerSettings
 from deconfound.errors import InputError
 from deconfound.memory import remember
-from deconfound.pipelines.dcvc_job import DcvcJob
+from deconfound.pipelines.dcvc.job import DcvcJob
 from deconfound.runtime.workspace import Workspace
 
 

@@ -11,8 +11,8 @@ from deconfound.data.question_settings import SPLITS
 from deconfound.data.questions import LETTERS, Context, Question
 from deconfound.dcvc.prompt import read_material
 from deconfound.errors import MediaError
-from deconfound.pipelines.dcvc_job import DcvcJob
-from deconfound.pipelines.dcvc_plan import Plan, plan_scoring
+from deconfound.pipelines.dcvc.job import DcvcJob
+from deconfound.pipelines.dcvc.plan import Plan, plan_scoring
 from deconfound.runtime.workspace import Workspace
 
 _NAMED = 5

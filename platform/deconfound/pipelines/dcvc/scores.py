@@ -16,7 +16,7 @@ from deconfound.dcvc.conditions import contexts_under, cyclic_shifts, pride_samp
 from deconfound.dcvc.prompt import Ask
 from deconfound.dcvc.scores import normalised, padded, uniform_like
 from deconfound.memory import remember
-from deconfound.pipelines.dcvc_plan import Plan
+from deconfound.pipelines.dcvc.plan import Plan
 from deconfound.runtime.engine import Engine
 from deconfound.runtime.extraction import Extraction
 

@@ -15,11 +15,11 @@ from deconfound.ddnet.backbone import check_positions
 from deconfound.ddnet.generation import prompts_for, write_sentences
 from deconfound.ddnet.settings import DDNetSettings
 from deconfound.errors import InputError
-from deconfound.pipelines.ddnet import USAGE
-from deconfound.pipelines.ddnet_generation import StoredModel, generate
-from deconfound.pipelines.ddnet_job import DdnetJob
-from deconfound.pipelines.ddnet_plan import Plan, find_pictures, region_source
-from deconfound.pipelines.ddnet_regions import usable_events
+from deconfound.pipelines.ddnet.generation import StoredModel, generate
+from deconfound.pipelines.ddnet.job import DdnetJob
+from deconfound.pipelines.ddnet.plan import Plan, find_pictures, region_source
+from deconfound.pipelines.ddnet.regions import usable_events
+from deconfound.pipelines.ddnet.stages import USAGE
 from deconfound.runtime.engine import Engine, best_device
 from deconfound.runtime.workspace import Workspace
 

@@ -16,11 +16,11 @@ from deconfound.ddnet.objective import SentenceObjective
 from deconfound.ddnet.routing import ONE_HOT, Policy, dictionaries_for, needs_bias_models, shares
 from deconfound.ddnet.settings import Modality
 from deconfound.kernels import with_fast_linear
-from deconfound.pipelines.ddnet_bias import BiasStage, TrainingData
-from deconfound.pipelines.ddnet_generation import StoredModel
-from deconfound.pipelines.ddnet_job import DdnetJob
-from deconfound.pipelines.ddnet_plan import Plan, cut_holdout, modalities_of
-from deconfound.pipelines.ddnet_regions import Usable
+from deconfound.pipelines.ddnet.bias import BiasStage, TrainingData
+from deconfound.pipelines.ddnet.generation import StoredModel
+from deconfound.pipelines.ddnet.job import DdnetJob
+from deconfound.pipelines.ddnet.plan import Plan, cut_holdout, modalities_of
+from deconfound.pipelines.ddnet.regions import Usable
 from deconfound.runtime import loop
 from deconfound.runtime.records import Point, Record
 from deconfound.runtime.worker import Worker

@@ -15,10 +15,10 @@ from deconfound.errors import MediaError
 from deconfound.evaluation.captions_audit import CoOccurrence, co_occurrences
 from deconfound.evaluation.report import Example, Figure, Section
 from deconfound.evaluation.table import Rows, cells, shown
-from deconfound.pipelines.ddnet_generation import Written
-from deconfound.pipelines.ddnet_job import DdnetJob
-from deconfound.pipelines.ddnet_plan import Plan
-from deconfound.pipelines.ddnet_regions import Usable
+from deconfound.pipelines.ddnet.generation import Written
+from deconfound.pipelines.ddnet.job import DdnetJob
+from deconfound.pipelines.ddnet.plan import Plan
+from deconfound.pipelines.ddnet.regions import Usable
 
 LEGEND = [
     "All are shown times 100, and higher is better. bleu2, meteor and cider are COCO caption's, "

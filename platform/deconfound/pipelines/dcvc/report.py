@@ -12,8 +12,8 @@ from deconfound.evaluation.choices import Answers
 from deconfound.evaluation.priors import plot_favoured_answers
 from deconfound.evaluation.report import Example, Figure, Section
 from deconfound.evaluation.table import Rows, cells, shown, transposed
-from deconfound.pipelines.dcvc_records import CONFIDENCE_PLOT
-from deconfound.pipelines.dcvc_rows import MEANINGS
+from deconfound.pipelines.dcvc.records import CONFIDENCE_PLOT
+from deconfound.pipelines.dcvc.rows import MEANINGS
 from deconfound.runtime.records import Record
 
 _EXAMPLES = 3

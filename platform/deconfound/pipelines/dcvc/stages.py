@@ -14,14 +14,15 @@ from deconfound.evaluation import shortcuts
 from deconfound.evaluation.choices import Answers, Truth, measure
 from deconfound.evaluation.finding import finding
 from deconfound.evaluation.formats import as_csv
-from deconfound.pipelines import dcvc_report, outputs
-from deconfound.pipelines.dcvc_controls import controls
-from deconfound.pipelines.dcvc_lora import ADAPTER, tune_scorer
-from deconfound.pipelines.dcvc_plan import Plan, prepare
-from deconfound.pipelines.dcvc_records import list_column, training_record
-from deconfound.pipelines.dcvc_rows import calibrator_rules, table_rows
-from deconfound.pipelines.dcvc_scores import Scored, score, score_audit
-from deconfound.pipelines.dcvc_training import Recipe, Training
+from deconfound.pipelines import outputs
+from deconfound.pipelines.dcvc import report
+from deconfound.pipelines.dcvc.controls import controls
+from deconfound.pipelines.dcvc.lora import ADAPTER, tune_scorer
+from deconfound.pipelines.dcvc.plan import Plan, prepare
+from deconfound.pipelines.dcvc.records import list_column, training_record
+from deconfound.pipelines.dcvc.rows import calibrator_rules, table_rows
+from deconfound.pipelines.dcvc.scores import Scored, score, score_audit
+from deconfound.pipelines.dcvc.training import Recipe, Training
 from deconfound.pipelines.method import Fitted, Outcome
 from deconfound.runtime.arrays import read_folder
 from deconfound.runtime.engine import Engine
@@ -93,7 +94,7 @@ def run(plan: Plan, engine: Engine) -> Outcome:
     record.points += tuning_curve
 
     rows: dict[str, dict[str, float | None]] = {n: {"accuracy": None, "nll": None} for n in answers}
-    sections = [dcvc_report.rounds_section(record.children)] if record.children else []
+    sections = [report.rounds_section(record.children)] if record.children else []
     if questions[0].answer is not None:
         labels = np.array([question.answer for question in questions])
         truth = Truth(labels, [q.group for q in questions], [q.category for q in questions])
@@ -102,12 +103,12 @@ def run(plan: Plan, engine: Engine) -> Outcome:
         if plan.job.evaluate.shortcuts:
             found = _shortcuts(engine, [plan.questions[i] for i in train], questions)
             record.metrics |= {f"shortcuts/{name}": value for name, value in found.items()}
-            sections.insert(0, dcvc_report.shortcut_section(found))
-        sections = dcvc_report.audit_sections(rows, answers, questions) + sections
-        sections += dcvc_report.example_sections(questions, shown[1], scored.full[val], calibrated)
+            sections.insert(0, report.shortcut_section(found))
+        sections = report.audit_sections(rows, answers, questions) + sections
+        sections += report.example_sections(questions, shown[1], scored.full[val], calibrated)
     is_swapped = "other_context" in audit.conditions
     notes = plan.notes + scored.notes + audit.notes
-    legend = dcvc_report.legend(rows, is_swapped)
+    legend = report.legend(rows, is_swapped)
     return Outcome(
         len(val), rows, record, files, notes, finding(rows, is_swapped), legend, sections
     )

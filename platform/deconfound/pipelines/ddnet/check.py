@@ -10,9 +10,9 @@ from deconfound.ddnet.backbone import load_vocabulary
 from deconfound.ddnet.faults import check_faults, describe_faults, find_faults
 from deconfound.ddnet.regions import Picture, read_imported, read_picture
 from deconfound.errors import MediaError
-from deconfound.pipelines.ddnet_job import DdnetJob
-from deconfound.pipelines.ddnet_plan import check_split, cut_holdout, modalities_of, prepare
-from deconfound.pipelines.ddnet_report import overlap_notes
+from deconfound.pipelines.ddnet.job import DdnetJob
+from deconfound.pipelines.ddnet.plan import check_split, cut_holdout, modalities_of, prepare
+from deconfound.pipelines.ddnet.report import overlap_notes
 from deconfound.runtime.workspace import Workspace
 
 

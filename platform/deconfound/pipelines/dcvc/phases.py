@@ -14,7 +14,7 @@ from deconfound.dcvc.heads import HEADS
 from deconfound.dcvc.objective import Calibration, Network
 from deconfound.dcvc.settings import VcdaSettings
 from deconfound.dcvc.vcda import FilterReport, Virtual, augment
-from deconfound.pipelines.dcvc_training import FORMAT, Phase, Recipe, Round, read_terms
+from deconfound.pipelines.dcvc.training import FORMAT, Phase, Recipe, Round, read_terms
 from deconfound.runtime import loop
 from deconfound.runtime.arrays import load_array, save_array, save_folder
 from deconfound.runtime.records import Step

@@ -17,7 +17,7 @@ from deconfound.ddnet.routing import dictionaries_for
 from deconfound.ddnet.settings import FASTER_RCNN, MODALITIES, Modality
 from deconfound.errors import InputError
 from deconfound.memory import remember
-from deconfound.pipelines.ddnet_job import DdnetJob
+from deconfound.pipelines.ddnet.job import DdnetJob
 from deconfound.runtime.workspace import Workspace
 
 # The paper's. Its 256 sentences to a batch are about 24 of VisualCOMET's events.

@@ -9,8 +9,8 @@ from deconfound.dcvc.defaults import training_defaults
 from deconfound.dcvc.examples import Texts
 from deconfound.dcvc.prompt import passage, read_material
 from deconfound.dcvc.scores import uniform_like
-from deconfound.pipelines.dcvc_plan import Plan
-from deconfound.pipelines.dcvc_training import Control, Recipe, Training
+from deconfound.pipelines.dcvc.plan import Plan
+from deconfound.pipelines.dcvc.training import Control, Recipe, Training
 
 _READER_TOKENS = 512
 

@@ -17,7 +17,7 @@ from deconfound.ddnet.faults import check_faults, describe_faults, find_faults
 from deconfound.ddnet.region_store import RegionStore
 from deconfound.ddnet.vocabulary import Vocabulary
 from deconfound.evaluation.formats import as_csv
-from deconfound.pipelines.ddnet_plan import Plan, check_split
+from deconfound.pipelines.ddnet.plan import Plan, check_split
 from deconfound.runtime.claims import claim
 from deconfound.runtime.engine import Engine
 from deconfound.runtime.extraction import Extraction, stored_shards

@@ -20,7 +20,7 @@ from deconfound.ddnet.router import Router, fit_router
 from deconfound.ddnet.routing import ONE_HOT, shares
 from deconfound.ddnet.settings import MODALITIES, Modality
 from deconfound.ddnet.vocabulary import Vocabulary
-from deconfound.pipelines.ddnet_job import DdnetJob
+from deconfound.pipelines.ddnet.job import DdnetJob
 from deconfound.runtime import loop
 from deconfound.runtime.settings import TrainSettings
 from deconfound.runtime.worker import Worker

@@ -11,12 +11,12 @@ from deconfound.data.visualcomet import Generation, annotation_records, as_json,
 from deconfound.ddnet.routing import shares
 from deconfound.evaluation.captions import score_generations
 from deconfound.memory import remember
-from deconfound.pipelines import ddnet_report as report
-from deconfound.pipelines.ddnet_compare import GENERATIONS, REFERENCES
-from deconfound.pipelines.ddnet_generation import Written, generate, rank
-from deconfound.pipelines.ddnet_plan import Plan, prepare
-from deconfound.pipelines.ddnet_regions import Usable, faults_file, region_table, usable_events
-from deconfound.pipelines.ddnet_training import Training
+from deconfound.pipelines.ddnet import report
+from deconfound.pipelines.ddnet.compare import GENERATIONS, REFERENCES
+from deconfound.pipelines.ddnet.generation import Written, generate, rank
+from deconfound.pipelines.ddnet.plan import Plan, prepare
+from deconfound.pipelines.ddnet.regions import Usable, faults_file, region_table, usable_events
+from deconfound.pipelines.ddnet.training import Training
 from deconfound.pipelines.method import Fitted, Outcome
 from deconfound.runtime.arrays import read_folder
 from deconfound.runtime.engine import Engine

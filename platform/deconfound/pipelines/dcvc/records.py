@@ -7,7 +7,7 @@ from deconfound.data.questions import LETTERS
 from deconfound.dcvc.vcda import CONFIDENCE_EDGES
 from deconfound.evaluation import plots
 from deconfound.evaluation.formats import as_csv
-from deconfound.pipelines.dcvc_training import Phase, Round, Trained, Training
+from deconfound.pipelines.dcvc.training import Phase, Round, Trained, Training
 from deconfound.pipelines.outputs import parquet_bytes
 from deconfound.runtime.records import Point, Record
 
@@ -66,6 +66,11 @@ def _round_record(
     ]
     return Record(
         name=f"VCDA round {number}",
+        note=(
+            f"Of {report.generated} virtual samples, {report.flipped} flipped and {report.kept} "
+            f"were kept. Holdout accuracy went from {before.best['holdout_accuracy']:.2%} to "
+            f"{after.best['holdout_accuracy']:.2%}. The flips and the samples are under Artifacts."
+        ),
         params={"round": number, "filter": before.name, "vcda": training.vcda.model_dump()},
         metrics={
             "generated": report.generated,

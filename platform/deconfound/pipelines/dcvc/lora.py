@@ -11,8 +11,8 @@ from deconfound.dcvc import scoring
 from deconfound.dcvc.prompt import Ask
 from deconfound.dcvc.settings import ScorerSettings
 from deconfound.hub import Pinned
-from deconfound.pipelines.dcvc_plan import Plan
-from deconfound.pipelines.dcvc_scores import with_transcripts
+from deconfound.pipelines.dcvc.plan import Plan
+from deconfound.pipelines.dcvc.scores import with_transcripts
 from deconfound.runtime.engine import Engine
 from deconfound.runtime.records import Point
 from deconfound.runtime.settings import TrainSettings

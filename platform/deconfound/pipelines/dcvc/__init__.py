@@ -1,0 +1,1 @@
+"""DCVC on the runtime. Begin with `stages`."""

@@ -1,0 +1,1 @@
+"""DDNet on the runtime. Begin with `stages`."""
