@@ -11,7 +11,11 @@ from deconfound.data.events import RELATIONS
 from deconfound.ddnet.objective import SentenceObjective
 from deconfound.ddnet.regions import RegionExtractor
 from deconfound.errors import InputError
-from deconfound.pipelines import ddnet, ddnet_check, ddnet_compare, ddnet_predict, outputs
+from deconfound.pipelines import outputs
+from deconfound.pipelines.ddnet import check as ddnet_check
+from deconfound.pipelines.ddnet import compare as ddnet_compare
+from deconfound.pipelines.ddnet import predict as ddnet_predict
+from deconfound.pipelines.ddnet import stages as ddnet
 from deconfound.pipelines.job import load_job
 from deconfound.runtime.engine import Engine
 from deconfound.runtime.records import Point, Step

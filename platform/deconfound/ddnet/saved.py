@@ -66,10 +66,12 @@ class TrainedModel:
 def describe(folder: str) -> dict[str, Any]:
     """The contents of a model's ddnet.json. Raises InputError."""
     description = json.loads(storage.read_text(storage.join(folder, _DESCRIPTION)))
-    if description.get("method") != "ddnet" or description["format"] > FORMAT:
+    if description.get("method") != "ddnet":
+        raise InputError(f"{folder} is not a DDNet model. Check the path.")
+    if description["format"] > FORMAT:
         raise InputError(
-            f"{folder} is not a DDNet model of format {FORMAT} or older. Check the path, or "
-            "upgrade deconfound."
+            f"{folder} is a DDNet model of format {description['format']}, and this release reads "
+            f"up to {FORMAT}. Upgrade deconfound."
         )
     return description
 
