@@ -7,7 +7,9 @@ tuned for a few steps, untimed, so that its sentences end as a trained model's d
 from collections.abc import Sequence
 from functools import partial
 
+import numpy as np
 import torch
+from torch.nn.utils.rnn import pad_sequence
 from transformers import GenerationConfig
 
 from benchmarks import ddnet_workload as workload
@@ -20,12 +22,14 @@ from deconfound.ddnet.search import Sentences
 from deconfound.ddnet.settings import DecodingSettings
 
 _TUNING_BATCH = 2
+_PADDED_BATCH = 24
 
 
 @torch.inference_mode()
 def one_at_a_time(
-    model: Generator, prompts: Sequence[Prompt], settings: DecodingSettings
+    model: Generator, prompts: Sequence[Prompt], settings: DecodingSettings, size: int = 1
 ) -> Sentences:
+    """With `size` above 1, a causal model's prompts go in left-padded batches instead."""
     end = model.vocabulary.end
     beam = {"num_beams": settings.beams, "length_penalty": settings.length_penalty}
     # In place of the checkpoint's own, which may forbid repeats or force tokens.
@@ -37,21 +41,30 @@ def one_at_a_time(
         **(beam if settings.strategy == "beam" else {}),
     )
     adjust = model.intervention.prepare()
+    asked = [(p.context, *pair) for p in prompts for pair in zip(RELATIONS, p.routes, strict=True)]
+    copies = settings.beams if settings.strategy == "beam" else 1
     written = []
-    for prompt in prompts:
-        for relation, route in zip(RELATIONS, prompt.routes, strict=True):
-            marker = model.vocabulary.token(relation)
-            row = Row(prompt.context, [] if model.encoder_decoder else [(0, [marker])])
-            rows = lay_out([row]).to(model.device)
-            routes = torch.tensor(route[None], dtype=torch.float32, device=model.device)
-            with model.intervening(adjust, routes):
-                outputs = model.backbone.generate(
-                    inputs_embeds=model.embed(rows),
-                    attention_mask=rows.present.long(),
-                    **({"decoder_start_token_id": marker} if model.encoder_decoder else {}),
-                )
-            sentences = outputs[:, int(model.encoder_decoder) :].tolist()
-            written.append([tokens[: [*tokens, end].index(end)] for tokens in sentences])
+    for first in range(0, len(asked), size):
+        contexts, relations, routes = zip(*asked[first : first + size], strict=True)
+        rows = [
+            lay_out([Row(context, [] if model.encoder_decoder else [(0, [marker])])]).to(
+                model.device
+            )
+            for context, marker in zip(
+                contexts, map(model.vocabulary.token, relations), strict=True
+            )
+        ]
+        left_padded = partial(pad_sequence, batch_first=True, padding_side="left")
+        weights = torch.tensor(np.stack(routes), dtype=torch.float32, device=model.device)
+        start = {"decoder_start_token_id": model.vocabulary.token(relations[0])}
+        with model.intervening(adjust, weights.repeat_interleave(copies, 0)):
+            outputs = model.backbone.generate(
+                inputs_embeds=left_padded([model.embed(row)[0] for row in rows]),
+                attention_mask=left_padded([row.present[0].long() for row in rows]),
+                **(start if model.encoder_decoder else {}),
+            )
+        for own in outputs[:, int(model.encoder_decoder) :].split(settings.sentences):
+            written.append([tokens[: [*tokens, end].index(end)] for tokens in own.tolist()])
     return written
 
 
@@ -93,9 +106,11 @@ def main(argv: list[str] | None = None) -> dict[str, dict[str, float]]:
         seconds, ours = timed(in_batches, product, prompts, settings)
         stock_seconds, _ = timed(in_batches, model, prompts, settings)
         slow, theirs = timed(one_at_a_time, model, prompts, settings)
-        if differing := sum(a != b for a, b in zip(ours, theirs, strict=True)):
+        padded, batched = timed(one_at_a_time, model, prompts, settings, _PADDED_BATCH)
+        if differing := sum(not a == b == c for a, b, c in zip(ours, theirs, batched, strict=True)):
             raise SystemExit(f"{differing} of {len(ours)} {strategy} outputs differ.")
         results[name] = timing.compared(slow, seconds) | {
+            "ratio_batched_generate": padded / seconds,
             "ratio_stock_kernels": slow / stock_seconds,
             "prompts_a_second": len(ours) / seconds,
             "mean_tokens": sum(len(sentences[0]) for sentences in ours) / len(ours),

@@ -96,8 +96,5 @@ def test_trials_with_several_workers_use_ray_train(tmp_path, tiny, store):
 def test_a_sweep_over_n_builds_dictionaries_and_bias_models_once(tmp_path, store, workspace):
     space = write_space(tmp_path, {"ddnet.confounders": {"choices": [2, 3, 5]}})
     cli("sweep", write_job(tmp_path, tiny_job(tmp_path)), space, "--grid")
-    assert [entries(workspace, kind) for kind in ("confounders", "bias-scores", "ddnet")] == [
-        1,
-        3,
-        3,
-    ]
+    assert entries(workspace, "confounders") == entries(workspace, "bias-scores") == 3  # modalities
+    assert (entries(workspace, "routes"), entries(workspace, "ddnet")) == (1, 3)

@@ -1,5 +1,6 @@
 """Runs a pipeline's stages on Ray, which starts only when one of them has work to do."""
 
+import os
 import threading
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -52,13 +53,18 @@ class RayEngine(Engine):
 
     @cached_property
     def connection(self) -> Connection:
+        folder = os.getcwd()
         embedded = self._stack.enter_context(cluster.connect(self._verbose))
         probe = self._stack.enter_context(visibility.probe(self.workspace))
         nodes = capacity.possible_nodes()
         for settings, section in self._planned:
             capacity.allocate(settings, nodes, section, settings.workers)
         if not embedded:
-            visibility.check_nodes(probe, self._tracking_uri)
+            try:
+                visibility.check_nodes(probe, self._tracking_uri)
+            finally:
+                # A node on this same disk has by now replaced a job's folder with a fresh copy.
+                os.chdir(folder)
             self._stack.enter_context(self._explaining_waits())
         return Connection(embedded, probe, nodes)
 

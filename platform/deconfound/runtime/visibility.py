@@ -1,6 +1,5 @@
 """Checks that a node sees the driver's workspace and tracking store, and not ones of its own."""
 
-import os
 import socket
 import uuid
 from collections.abc import Iterator
@@ -53,10 +52,7 @@ def check_nodes(workspace_probe: Probe, tracking_uri: str | None) -> None:
         task.options(scheduling_strategy=NodeAffinitySchedulingStrategy(node, soft=False))
         for node in nodes
     ]
-    folder = os.getcwd()
     problems = ray.get([here.remote(workspace_probe, tracking_uri) for here in on_nodes])
-    # A node that shares this disk has just replaced a submitted job's folder with a fresh copy.
-    os.chdir(folder)
     for problem in filter(None, problems):
         raise InputError(problem)
 
