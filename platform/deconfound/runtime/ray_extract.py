@@ -17,9 +17,6 @@ from deconfound.runtime.remote_errors import portable
 from deconfound.runtime.visibility import Probe
 from deconfound.runtime.workspace import Entry
 
-_RETRIES = 4
-"""Ray's default is to try for ever a shard that kills its actor."""
-
 
 class ExtractionActor:
     """Holds the model. Shards go straight to the workspace; only their errors go to the driver."""
@@ -76,7 +73,6 @@ def compute(
             ),
             num_cpus=allocation.cpus,
             num_gpus=allocation.gpus,
-            max_task_retries=_RETRIES,
         )
         try:
             for batch in outcomes.iter_batches(batch_size=None, prefetch_batches=0):
@@ -86,6 +82,6 @@ def compute(
                     yield outcome
         except ray.exceptions.RayError as error:
             raise DeconfoundError(
-                f"{stage.title}: a worker kept dying, most often for lack of memory. Lower "
+                f"{stage.title}: Ray lost its workers, most often for lack of memory. Lower "
                 "extract.workers, or see Ray's account with --verbose."
             ) from error
