@@ -17,7 +17,8 @@ from PIL import Image
 from transformers import ConvNextImageProcessor, ResNetConfig, ResNetModel
 
 from deconfound import hub
-from deconfound.ddnet.regions import Picture, RegionExtractor
+from deconfound.ddnet.pictures import Picture
+from deconfound.ddnet.regions import RegionExtractor
 from deconfound.ddnet.settings import RegionSettings
 from deconfound.ddnet.vision import ResNetEncoder
 

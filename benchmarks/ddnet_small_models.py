@@ -6,7 +6,8 @@ import torch
 from transformers import GPT2Config, GPT2LMHeadModel, PreTrainedTokenizerFast
 
 from deconfound.data import drawn_events
-from deconfound.ddnet.vocabulary import frequent_words, word_tokenizer
+from deconfound.ddnet.vocabulary import word_tokenizer
+from deconfound.ddnet.words import frequent_words
 
 _HEAD_WIDTH = 16
 

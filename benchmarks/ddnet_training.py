@@ -98,7 +98,9 @@ def main(argv: list[str] | None = None) -> dict[str, dict[str, float]]:
     def packed_step(own: Generator) -> Step:
         return timed_step(own, lambda batch: -own(batch).total.sum(), examples, len(examples))
 
-    packed, stock_seconds = packed_step(workload.as_product(model)), packed_step(model).seconds
+    packed = packed_step(workload.as_product(model))
+    with timing.stock_kernels():
+        stock_seconds = packed_step(workload.as_product(model)).seconds
     results = {}
     for name, length in {"ddnet_train_dynamic": 0, "ddnet_train": VISUALCOMET_LENGTH}.items():
         plain = timed_step(model, partial(row_per_sentence, model, length=length), examples, piece)

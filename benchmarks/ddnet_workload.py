@@ -23,7 +23,7 @@ from deconfound.ddnet.packing import Context, Example
 from deconfound.ddnet.region_store import BOX_WIDTH
 from deconfound.ddnet.settings import MODALITIES, LengthSettings
 from deconfound.ddnet.vocabulary import Vocabulary
-from deconfound.kernels import with_fast_linear
+from deconfound.kernels import with_fast_layers
 
 SENTENCES = 10
 RANDOM = "random-gpt2"
@@ -58,7 +58,7 @@ def build_model(arguments: argparse.Namespace) -> Generator:
 
 def as_product(stock: Generator) -> Generator:
     """The same weights as a job runs them. Baselines keep the stock model."""
-    return with_fast_linear(copy.deepcopy(stock))
+    return with_fast_layers(copy.deepcopy(stock))
 
 
 def build_examples(model: Generator, annotations: str | None, count: int) -> list[Example]:

@@ -122,7 +122,7 @@ def children(client, run_id):
 
 
 class LoggingScorer:
-    """A user's scorer. It notes each call in the file SCORER_LOG, and may be made slow."""
+    """A user's scorer. It notes each call in the file SCORER_LOG, and may be slow or die."""
 
     def __init__(self, device):
         self.device = device
@@ -139,6 +139,8 @@ class LoggingScorer:
             with open(log, "a") as file:
                 file.write(json.dumps(call) + "\n")
         time.sleep(float(os.environ.get("SCORER_SECONDS", 0)))
+        if material.clip is not None and os.environ.get("SCORER_DIES"):
+            os.kill(os.getpid(), signal.SIGKILL)
         seeds = [
             int(digest(seen, material.subtitles, ask.question, ask.options), 16) for ask in asks
         ]

@@ -2,19 +2,23 @@ import copy
 
 import pytest
 import torch
+from transformers.activations import NewGELUActivation
 from transformers.pytorch_utils import Conv1D
 
 from deconfound import kernels
 
 
 @pytest.mark.skipif(not hasattr(torch.ops.mkldnn, "_linear_pointwise"), reason="no oneDNN")
-def test_fast_linear_layers_give_the_stock_values_and_gradients(monkeypatch):
+def test_fast_layers_give_the_stock_values_and_gradients(monkeypatch):
     monkeypatch.setattr(kernels, "_helps", lambda: True)
     torch.manual_seed(0)
     stock = torch.nn.Sequential(
-        torch.nn.Linear(200, 300), Conv1D(150, 300), torch.nn.Linear(150, 180, False)
+        torch.nn.Linear(200, 300),
+        NewGELUActivation(),
+        Conv1D(150, 300),
+        torch.nn.Linear(150, 180, False),
     )
-    fast = kernels.with_fast_linear(copy.deepcopy(stock))
+    fast = kernels.with_fast_layers(copy.deepcopy(stock))
     x = torch.randn(50, 3, 200).transpose(0, 1)
     results = []
     for model in (stock, fast):
@@ -25,3 +29,18 @@ def test_fast_linear_layers_give_the_stock_values_and_gradients(monkeypatch):
     assert "Product" in type(output.grad_fn).__name__
     torch.testing.assert_close(results[1], results[0], atol=1e-4, rtol=1e-4)
     assert fast.state_dict().keys() == stock.state_dict().keys()
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_token_losses_are_the_cross_entropy(dtype):
+    torch.manual_seed(0)
+    logits = (30 * torch.randn(20, 50)).to(dtype).requires_grad_()
+    labels, weights = torch.randint(50, (20,)), torch.randn(20)
+    results = [
+        (losses, *torch.autograd.grad(losses @ weights, logits))
+        for losses in (
+            kernels.token_losses(logits, labels),
+            torch.nn.functional.cross_entropy(logits.float(), labels, reduction="none"),
+        )
+    ]
+    torch.testing.assert_close(*results)

@@ -1,7 +1,7 @@
-"""Faster float32 linear layers on AMD processors.
+"""Faster forms of three common operations: linear layers, GPT-2's activation, and token losses.
 
-PyTorch multiplies with MKL, which leaves AVX-512 unused there. oneDNN, which PyTorch also ships,
-uses it, and is about twice as fast at the same precision.
+On AMD processors PyTorch multiplies with MKL, which leaves AVX-512 unused. oneDNN, which PyTorch
+also ships, uses it, and is about twice as fast at the same precision.
 """
 
 from functools import cache
@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import torch
+from transformers.activations import NewGELUActivation
 from transformers.pytorch_utils import Conv1D
 
 M = TypeVar("M", bound=torch.nn.Module)
@@ -74,9 +75,35 @@ class _Conv1D(Conv1D):
         return linear(x, self.weight.T, self.bias)
 
 
-def with_fast_linear(model: M) -> M:
-    """Switch `model`'s linear layers, in place, where that helps. Its saved form is unchanged."""
-    faster = {torch.nn.Linear: _Linear, Conv1D: _Conv1D} if _helps() else {}
+class _Gelu(NewGELUActivation):
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        """The same formula in one pass, where transformers takes eight."""
+        return torch.nn.functional.gelu(x, approximate="tanh")
+
+
+class _TokenLosses(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, logits: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
+        logp = logits.log_softmax(-1, dtype=torch.float32)
+        ctx.save_for_backward(logp, labels)
+        return -logp.gather(1, labels[:, None])[:, 0]
+
+    @staticmethod
+    def backward(ctx: Any, gradient: torch.Tensor) -> tuple[torch.Tensor, None]:
+        logp, labels = ctx.saved_tensors
+        scaled = logp.exp_().mul_(gradient[:, None])
+        return scaled.scatter_add_(1, labels[:, None], -gradient[:, None]), None
+
+
+def token_losses(logits: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
+    """Each row's cross-entropy in float32. Going back, it needs no new [tokens, vocabulary]."""
+    return _TokenLosses.apply(logits, labels)
+
+
+def with_fast_layers(model: M) -> M:
+    """Switch `model`'s layers, in place, where that helps. Its saved form is unchanged."""
+    faster: dict[type, type] = {NewGELUActivation: _Gelu}
+    faster |= {torch.nn.Linear: _Linear, Conv1D: _Conv1D} if _helps() else {}
     for module in model.modules():
         module.__class__ = faster.get(type(module), type(module))
     return model

@@ -2,7 +2,9 @@ import numpy as np
 import torch
 
 from deconfound import hub
-from deconfound.ddnet.confounders import count_nouns, embed_words, image_dictionary, text_dictionary
+from deconfound.ddnet.confounders import image_dictionary, text_dictionary
+from deconfound.ddnet.word_features import embed_words
+from deconfound.ddnet.words import count_nouns
 
 ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 CPU = torch.device("cpu")
@@ -31,7 +33,7 @@ def test_nouns_are_counted_without_tags_verbs_or_placeholders():
 def test_a_words_embedding_is_its_own_whatever_it_is_batched_with():
     encoder = hub.pin(ENCODER, "text_encoder")
     texts = ["in a kitchen", "in a kitchen", "in a courthouse lobby"]
-    dictionary = text_dictionary(texts, encoder, size=2, device=CPU)
+    dictionary = text_dictionary(texts, lambda words: embed_words(words, encoder, CPU), size=2)
     assert dictionary.names == ["kitchen", "courthouse"]
     batched = embed_words(["kitchen", "antidisestablishmentarianism"], encoder, CPU)
     np.testing.assert_allclose(dictionary.entries[0], batched[0], atol=1e-5)

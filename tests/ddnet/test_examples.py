@@ -6,10 +6,11 @@ import pytest
 from deconfound import hub
 from deconfound.data.events import Event
 from deconfound.ddnet.backbone import load_vocabulary
-from deconfound.ddnet.examples import EncodedEvents, encode_sentences, shown_tags
+from deconfound.ddnet.examples import EncodedEvents, encode_sentences
 from deconfound.ddnet.faults import find_faults
 from deconfound.ddnet.region_store import StoredImage
 from deconfound.ddnet.settings import LengthSettings
+from deconfound.ddnet.shown import shown_tags
 from deconfound.ddnet.vocabulary import Vocabulary, word_tokenizer
 
 
@@ -66,9 +67,9 @@ def test_people_named_by_the_event_are_kept_in_a_crowd():
     assert shown_tags(StoredImage(0, ["person"] * 30), "27 waves at 40", most=3) == [1, 2, 27]
 
 
-def test_a_tag_past_the_detected_people_is_a_fault(vocabulary):
+def test_a_tag_past_the_detected_people_is_a_fault():
     events = [Event("train", 0, "1 waves at 2", image="a")]
-    arguments = (events, {"a": ["person", "tv"]}, {}, vocabulary, LengthSettings())
+    arguments = (events, {"a": ["person", "tv"]}, {}, [])
     assert [own.detail for own in find_faults(*arguments, detected=True)] == ["box 2 of a is a tv"]
     assert find_faults(*arguments) == []
 

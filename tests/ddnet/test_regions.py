@@ -8,8 +8,9 @@ import torch
 from PIL import Image
 
 from deconfound import hub
-from deconfound.ddnet import regions, vision
-from deconfound.ddnet.regions import PickleImporter, Picture, RegionExtractor
+from deconfound.ddnet import vision
+from deconfound.ddnet.pictures import PickleImporter, Picture
+from deconfound.ddnet.regions import RegionExtractor
 from deconfound.ddnet.settings import FASTER_RCNN, RegionSettings
 from deconfound.errors import InputError, MediaError
 from tests.ddnet.tiny import write_resnet
@@ -30,8 +31,8 @@ def write_picture(folder, name, colours, boxes=(LEFT, RIGHT), size=(128, 64), st
 
 def features(extractor, pictures):
     rows = list(extractor.compute(map(extractor.load, pictures)))
-    table = pa.Table.from_pylist(rows, pa.schema([("key", pa.string()), *regions.COLUMNS]))
-    return {key: own[:, :-4].astype(float) for key, own in regions.region_rows(table)}
+    table = pa.Table.from_pylist(rows, pa.schema([("key", pa.string()), *pictures.COLUMNS]))
+    return {key: own[:, :-4].astype(float) for key, own in pictures.region_rows(table)}
 
 
 @pytest.fixture

@@ -2,7 +2,11 @@
 
 import json
 import os
+import re
+import shutil
 import signal
+import subprocess
+import sys
 import time
 from contextlib import suppress
 
@@ -53,6 +57,14 @@ def kill_driver(process):
     process.kill()
     wait_for(lambda: not any(map(is_alive, busy)), seconds=30)
     for member in members:  # Ray's idle helpers take a minute or two to give up on their head
+        with suppress(psutil.NoSuchProcess):
+            member.kill()
+    process.communicate()
+
+
+def kill_all(process):
+    """As when the machine is taken away. Workers that lost only their driver go on for a moment."""
+    for member in [process, *family(process)]:
         with suppress(psutil.NoSuchProcess):
             member.kill()
     process.communicate()
@@ -117,7 +129,8 @@ def test_dcvc_survives_a_kill_in_every_stage(tmp_path, tiny, store, workspace, m
 @pytest.mark.usefixtures("without_java")
 def test_ddnet_survives_a_kill_in_every_stage(tmp_path, store, workspace, monkeypatch):
     job = tiny_job(tmp_path, train=160, val=200, test=0)
-    job["train"] |= {"cpus": 1, "checkpoint_seconds": 0}
+    job["train"] |= {"cpus": 1, "checkpoint_seconds": 0, "epochs": 10}
+    job["bias"]["epochs"] = 5  # each phase lasts long enough to be caught
     job["extract"] = {"cpus": 1, "workers": 1}
     expected = undisturbed(job, tmp_path, monkeypatch)
     command = ["run", write_job(tmp_path, job), "--out", tmp_path / "out"]
@@ -133,11 +146,45 @@ def test_ddnet_survives_a_kill_in_every_stage(tmp_path, store, workspace, monkey
     ):
         process = start(*command)
         wait_for(has_begun, process)
-        kill_driver(process)
+        kill_all(process)
     cli(*command)
     assert (tmp_path / "out/generations.json").read_bytes() == expected.files["generations.json"]
     for kind in ("regions", "generations"):
         assert len(keys := stored_keys(workspace, kind)) == len(set(keys))
+
+
+def test_a_shard_that_always_kills_its_worker_ends_the_job(tmp_path, tiny, workspace):
+    job = write_job(tmp_path, clips_job(tmp_path / "clips", LOGGING_SCORER, tiny("bert"), clips=4))
+    output = cli("extract", job, status=1, env={"SCORER_DIES": "1"})
+    assert re.search(r"workers died 3 times on the same shard.*\.mp4", output)
+    assert not list(workspace.glob("scores/*/starts-*"))
+
+
+def test_a_full_disk_is_a_short_error_and_the_rerun_is_right(
+    tmp_path, tiny, store, workspace, monkeypatch
+):
+    private = ["unshare", "--map-root-user", "--mount", "sh", "-ec"]
+    mount = f"mount -t tmpfs -o size=64m none {workspace}"
+    if not shutil.which("unshare") or subprocess.run([*private, mount]).returncode:
+        pytest.skip("cannot mount a small disk here")
+    job = logits_job(tmp_path, tiny("bert"))
+    job["train"]["cpus"] = 1
+    expected = undisturbed(job, tmp_path, monkeypatch)
+    run = f"{sys.executable} -m deconfound run {write_job(tmp_path, job)} --out out"
+    script = f"""
+        cp {workspace}/mlflow.db .; {mount}; cp mlflow.db {workspace}
+        cat /dev/zero > {workspace}/.filler || true
+        for freed in 24 120; do
+            truncate --size -${{freed}}K {workspace}/.filler
+            {run} > $freed.log 2>&1 || true
+        done
+        rm {workspace}/.filler
+        {run}
+    """
+    subprocess.run([*private, script], cwd=tmp_path, check=True)
+    for log in ((tmp_path / f"{freed}.log").read_text() for freed in (24, 120)):
+        assert re.search("Error: .*(No space left|disk is full)", log) and "Traceback" not in log
+    assert (tmp_path / "out/predictions.jsonl").read_bytes() == expected.files["predictions.jsonl"]
 
 
 @pytest.mark.parametrize("stage", ["extraction", "training", "sweep"])

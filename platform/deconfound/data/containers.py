@@ -27,9 +27,7 @@ def open_container(location: str) -> Iterator[Any]:
     try:
         with (
             storage.open_binary(location) as file,
-            av.open(
-                file, "r", container_options=_OPTIONS, buffer_size=1 << 18, metadata_errors="ignore"
-            ) as container,
+            av.open(file, "r", container_options=_OPTIONS, buffer_size=1 << 18) as container,
         ):
             yield container
     except av.FFmpegError as error:

@@ -16,13 +16,13 @@ class TextEncoder(nn.Module):
     def __init__(self, name: str, max_tokens: int, **source: str) -> None:
         import transformers
 
-        from deconfound.kernels import with_fast_linear
+        from deconfound.kernels import with_fast_layers
 
         super().__init__()
         config = transformers.AutoConfig.from_pretrained(name, **source)
         is_listed = type(config) in transformers.MODEL_FOR_TEXT_ENCODING_MAPPING
         kind = transformers.AutoModelForTextEncoding if is_listed else transformers.AutoModel
-        self.model = with_fast_linear(kind.from_pretrained(name, dtype=torch.float32, **source))
+        self.model = with_fast_layers(kind.from_pretrained(name, dtype=torch.float32, **source))
         self.tokenizer = transformers.AutoTokenizer.from_pretrained(name, **source)
         self.width: int = config.hidden_size
         self._max_tokens = min(max_tokens, self.tokenizer.model_max_length)

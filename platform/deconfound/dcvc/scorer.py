@@ -16,7 +16,7 @@ from deconfound.dcvc.prompt import Ask, Material, Score
 from deconfound.dcvc.settings import ScorerSettings
 from deconfound.errors import InputError
 from deconfound.hub import Pinned
-from deconfound.kernels import with_fast_linear
+from deconfound.kernels import with_fast_layers
 
 TESTED_FAMILIES = frozenset(
     {"smolvlm", "video_llava", "llava_onevision", "qwen2_5_vl", "llama", "gpt2", "t5"}
@@ -53,7 +53,7 @@ def load_model(
         device_map="auto" if spread else device,
         **source,
     )
-    return with_fast_linear(model.eval()), reader.from_pretrained(
+    return with_fast_layers(model.eval()), reader.from_pretrained(
         pinned.name, **source | settings.processor
     )
 

@@ -64,6 +64,11 @@ class ScoringUnit:
     asks: list[Ask]
     keys: list[str]
 
+    @property
+    def source(self) -> str:
+        files = (getattr(self.context, name) for name in FILE_FIELDS)
+        return next((f for f in files if isinstance(f, str)), repr(self.asks[0].question[:40]))
+
 
 def scoring_units(requests: Sequence[Request], keys: Sequence[str]) -> list[ScoringUnit]:
     """A unit for each context with media. Prompts of text alone, such as blind ones, in batches."""

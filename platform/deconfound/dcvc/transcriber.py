@@ -24,18 +24,22 @@ class Sound:
     context: Context
     keys: list[str]
 
+    @property
+    def source(self) -> str:
+        return str(self.context.audio)
+
 
 class Transcriber:
     def __init__(self, model: Pinned, device: str) -> None:
         import transformers
 
-        from deconfound.kernels import with_fast_linear
+        from deconfound.kernels import with_fast_layers
 
         self._processor = transformers.AutoProcessor.from_pretrained(model.name, **model.arguments)
         whisper = transformers.AutoModelForSpeechSeq2Seq.from_pretrained(
             model.name, dtype="float32" if device == "cpu" else "float16", **model.arguments
         )
-        self._model = with_fast_linear(whisper.to(device).eval())
+        self._model = with_fast_layers(whisper.to(device).eval())
 
     def load(self, unit: Sound) -> tuple[str, Any]:
         assert unit.context.audio

@@ -49,14 +49,3 @@ def load_vocabulary(backbone: Pinned, *, tagged: bool) -> Vocabulary:
             f"({str(error).splitlines()[0]}). Save it beside the model."
         ) from None
     return Vocabulary(tokenizer, tagged=tagged)
-
-
-def check_positions(backbone: Pinned, lengths: LengthSettings, generated: int) -> None:
-    """Raises InputError if the longest context and sentence exceed the backbone's positions."""
-    available = backbone.config.get("n_positions") or backbone.config.get("max_position_embeddings")
-    needed = lengths.longest_context + max(lengths.sentence, generated) + 2
-    if available and needed > available:
-        raise InputError(
-            f"{backbone.name} has {available} positions, and the longest event would need "
-            f"{needed}. Lower ddnet.lengths or decoding.max_tokens."
-        )

@@ -10,10 +10,10 @@ from deconfound.data.events import Event
 from deconfound.ddnet.examples import EncodedEvents
 from deconfound.ddnet.model import Generator
 from deconfound.ddnet.settings import BiasSettings, LengthSettings
-from deconfound.ddnet.vocabulary import Vocabulary, frequent_words, word_tokenizer
-from deconfound.kernels import with_fast_linear
+from deconfound.ddnet.vocabulary import Vocabulary, word_tokenizer
+from deconfound.ddnet.words import frequent_words
+from deconfound.kernels import with_fast_layers
 
-FORMAT = 1
 _HEAD_WIDTH = 32
 
 
@@ -49,7 +49,7 @@ def bias_model(
         eos_token_id=vocabulary.end,
     )
     model = Generator(GPT2LMHeadModel(config), vocabulary, feature_width, lengths=lengths)
-    return with_fast_linear(model)
+    return with_fast_layers(model)
 
 
 @torch.no_grad()

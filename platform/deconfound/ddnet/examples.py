@@ -5,32 +5,14 @@ from itertools import chain, islice
 
 import numpy as np
 
-from deconfound.data.boxes import PERSON
-from deconfound.data.events import MAX_TAG, Event, Relation, tags_in
+from deconfound.data.events import Event, Relation
 from deconfound.ddnet.packing import Context, Example
-from deconfound.ddnet.region_store import BOX_WIDTH, RegionStore, StoredImage
+from deconfound.ddnet.region_store import BOX_WIDTH, RegionStore
 from deconfound.ddnet.settings import MODALITIES, LengthSettings, Modality
+from deconfound.ddnet.shown import shown_tags
 from deconfound.ddnet.vocabulary import Vocabulary
 
 _EVENTS_AT_ONCE = 2048
-
-
-def shown_tags(image: StoredImage, event_text: str, most: int) -> list[int]:
-    """The boxes that a model sees: those that the event names, then the other people.
-
-    VisualCOMET's loader also takes the people named in the references, which gives them away.
-    """
-    people = [tag for tag, name in enumerate(image.names[:MAX_TAG], 1) if name == PERSON]
-    named = [tag for tag in tags_in(event_text) if image.has(tag)]
-    return sorted(list(dict.fromkeys(named + people))[:most])
-
-
-def present_modalities(events: Sequence[Event], regions: RegionStore | None) -> np.ndarray:
-    """(events, 3): which of image, event and place each one has."""
-    flags = [
-        (bool(regions and event.image), bool(event.text), bool(event.place)) for event in events
-    ]
-    return np.array(flags, bool).reshape(len(events), len(MODALITIES))
 
 
 def encode_sentences(

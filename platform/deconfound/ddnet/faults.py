@@ -3,12 +3,15 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from deconfound.data.boxes import PERSON
 from deconfound.data.events import Event, tags_in
 from deconfound.ddnet.settings import LengthSettings
-from deconfound.ddnet.vocabulary import Vocabulary
 from deconfound.errors import InputError
+
+if TYPE_CHECKING:
+    from deconfound.ddnet.vocabulary import Vocabulary
 
 _STRAY_BOX = "have a box outside their image"
 _LONE_TAG = "have a tag with no box, which stays a number with no region"
@@ -27,12 +30,31 @@ class Fault:
     """Or `event`, `place` or `sentence`."""
 
 
+LongText = tuple[int, str, str]
+"""An event's position, the part of it, and the details."""
+
+
+def long_texts(
+    events: Sequence[Event], vocabulary: "Vocabulary", lengths: LengthSettings
+) -> list[LongText]:
+    found = []
+    for first in range(0, len(events), _EVENTS_AT_ONCE):
+        some = enumerate(events[first : first + _EVENTS_AT_ONCE], first)
+        texts = [(position, *text) for position, event in some for text in _texts(event)]
+        encoded = vocabulary.encode([text for *_, text in texts])
+        found += [
+            (position, part, f'the {part} "{text[:40]}..." has {len(tokens)} tokens')
+            for (position, part, text), tokens in zip(texts, encoded, strict=True)
+            if len(tokens) > getattr(lengths, part)
+        ]
+    return found
+
+
 def find_faults(
     events: Sequence[Event],
     box_names: Mapping[str, Sequence[str]],
     box_faults: Mapping[str, Sequence[str]],
-    vocabulary: Vocabulary,
-    lengths: LengthSettings,
+    too_long: Sequence[LongText],
     *,
     detected: bool = False,
 ) -> list[Fault]:
@@ -58,15 +80,7 @@ def find_faults(
                 for tag, part in sorted(tags)
                 if detected and tag <= len(names) and (name := names[tag - 1]) not in ("", PERSON)
             ]
-    for first in range(0, len(events), _EVENTS_AT_ONCE):
-        texts = [(e, *text) for e in events[first : first + _EVENTS_AT_ONCE] for text in _texts(e)]
-        encoded = vocabulary.encode([text for *_, text in texts])
-        found += [
-            Fault(event, _LONG_TEXT, f'the {part} "{text[:40]}..." has {len(tokens)} tokens', part)
-            for (event, part, text), tokens in zip(texts, encoded, strict=True)
-            if len(tokens) > getattr(lengths, part)
-        ]
-    return found
+    return found + [Fault(events[i], _LONG_TEXT, detail, part) for i, part, detail in too_long]
 
 
 def check_faults(faults: Sequence[Fault], left_out: int, total: int, limit: float) -> None:

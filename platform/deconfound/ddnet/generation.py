@@ -1,11 +1,9 @@
 """A trained model at work on events: writing their sentences, and ranking given ones."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 import torch
 
 from deconfound.data.events import RELATIONS, Event, Relation
@@ -14,19 +12,10 @@ from deconfound.ddnet.decoding import Prompt, generate
 from deconfound.ddnet.examples import EncodedEvents, encode_sentences
 from deconfound.ddnet.packing import Example
 from deconfound.ddnet.region_store import RegionStore
+from deconfound.ddnet.requests import Candidates, EventBatch
 from deconfound.ddnet.routing import event_seed
 from deconfound.ddnet.saved import TrainedModel
 from deconfound.ddnet.settings import DecodingSettings
-
-FORMAT = 1
-GENERATION_COLUMNS = pa.schema(
-    [
-        *((relation, pa.list_(pa.string())) for relation in RELATIONS),
-        ("routes", pa.list_(pa.float32())),
-    ]
-)
-"""`routes` is flattened from (relations, 3)."""
-RANKING_COLUMNS = pa.schema([("scores", pa.list_(pa.float32()))])
 
 
 def prompts_for(
@@ -71,12 +60,6 @@ def score_sentences(
     return model.generator([Example(prompt.context, tokens, routes)]).mean.cpu().numpy()
 
 
-@dataclass(frozen=True)
-class EventBatch:
-    keys: list[str]
-    events: list[Event]
-
-
 class GenerationExtractor:
     def __init__(
         self, folder: str, regions: RegionStore | None, settings: DecodingSettings, device: str
@@ -93,19 +76,6 @@ class GenerationExtractor:
             for key, prompt, sentences in zip(batch.keys, prompts, written, strict=True):
                 row = {str(relation): own for relation, own in sentences.items()}
                 yield {"key": key, "routes": prompt.routes.ravel(), **row}
-
-
-@dataclass(frozen=True)
-class Candidates:
-    """An event's inputs, with the sentences to score for it."""
-
-    key: str
-    event: Event
-    sentences: list[tuple[Relation, str]]
-
-    @property
-    def keys(self) -> list[str]:
-        return [self.key]
 
 
 class RankingExtractor:

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 from transformers import PreTrainedModel
 from transformers.modeling_outputs import BaseModelOutput
 
@@ -26,6 +25,7 @@ from deconfound.ddnet.packing import (
 from deconfound.ddnet.region_store import BOX_WIDTH
 from deconfound.ddnet.settings import MODALITIES, LengthSettings, Modality
 from deconfound.ddnet.vocabulary import Vocabulary
+from deconfound.kernels import token_losses
 
 log = logging.getLogger(__name__)
 
@@ -98,7 +98,7 @@ class Generator(nn.Module):
         sentences = [sentence for example in examples for sentence in example.sentences]
         labels = torch.tensor([t for tokens in sentences for t in tokens[1:]], device=self.device)
         counts = torch.tensor([len(tokens) - 1 for tokens in sentences], device=self.device)
-        losses = functional.cross_entropy(self.logits(examples).float(), labels, reduction="none")
+        losses = token_losses(self.logits(examples), labels)
         owners = torch.repeat_interleave(counts)
         return Likelihoods(losses.new_zeros(len(counts)).index_add(0, owners, -losses), counts)
 

@@ -8,14 +8,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import optimize, sparse, special
+import scipy  # its subpackages load on first use
 
 from deconfound.data.events import RELATIONS, Event
 from deconfound.data.splits import choose_groups
-from deconfound.ddnet.examples import present_modalities, shown_tags
 from deconfound.ddnet.region_store import RegionStore
 from deconfound.ddnet.settings import MODALITIES, LengthSettings
-from deconfound.ddnet.vocabulary import words_of
+from deconfound.ddnet.shown import present_modalities, shown_tags
+from deconfound.ddnet.words import words_of
 
 _PENALTIES = (1.0, 1e-1, 1e-2, 1e-3, 1e-4)
 _TRIAL_SHARE = 0.25
@@ -26,7 +26,7 @@ _EVENTS_AT_ONCE = 4096
 
 @dataclass(frozen=True)
 class _Inputs:
-    words: sparse.csr_array
+    words: "scipy.sparse.csr_array"
     image: np.ndarray
     present: np.ndarray
 
@@ -55,7 +55,7 @@ class Router:
         found = [sorted(columns[w] for w in _words(event) if w in columns) for event in events]
         indices = np.array([column for own in found for column in own], int)
         starts = np.cumsum([0, *map(len, found)])
-        words = sparse.csr_array(
+        words = scipy.sparse.csr_array(
             (np.ones(len(indices)), indices, starts), shape=(len(events), len(columns))
         )
         present = present_modalities(events, regions)
@@ -130,13 +130,15 @@ def _regress(inputs: _Inputs, counts: np.ndarray, penalty: float) -> np.ndarray:
         return loss, (gradient + penalties * weights).ravel()
 
     start = np.zeros(shape).ravel()
-    return optimize.minimize(loss_and_gradient, start, jac=True, method="L-BFGS-B").x.reshape(shape)
+    return scipy.optimize.minimize(loss_and_gradient, start, jac=True, method="L-BFGS-B").x.reshape(
+        shape
+    )
 
 
 def _log_probabilities(weights: np.ndarray, inputs: _Inputs) -> np.ndarray:
     words, image, relations = np.split(weights, [inputs.words.shape[1], -len(RELATIONS)])
     logits = (inputs.words @ words + inputs.image @ image.astype(np.float32))[:, None] + relations
-    return special.log_softmax(np.where(inputs.present[:, None], logits, -np.inf), axis=-1)
+    return scipy.special.log_softmax(np.where(inputs.present[:, None], logits, -np.inf), axis=-1)
 
 
 def _cross_entropy(log_probabilities: np.ndarray, counts: np.ndarray) -> float:

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from deconfound.data.events import RELATIONS, Event
-from deconfound.ddnet.examples import present_modalities
 from deconfound.ddnet.region_store import RegionStore
 from deconfound.ddnet.router import Router, relation_numbers
 from deconfound.ddnet.settings import MODALITIES, Modality, Routing
+from deconfound.ddnet.shown import present_modalities
 from deconfound.errors import InputError
 from deconfound.storage import digest
 

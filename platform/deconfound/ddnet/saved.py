@@ -19,7 +19,7 @@ from deconfound.ddnet.routing import Policy
 from deconfound.ddnet.settings import MODALITIES, DDNetSettings
 from deconfound.ddnet.vocabulary import Vocabulary
 from deconfound.errors import InputError
-from deconfound.kernels import with_fast_linear
+from deconfound.kernels import with_fast_layers
 
 FORMAT = 1
 _OWN_FILES = ("ddnet.json", "model.safetensors", "router.safetensors")
@@ -96,7 +96,7 @@ def load(folder: str, device: str = "cpu") -> TrainedModel:
     if (words := description["router_words"]) is not None:
         router = Router(words, safetensors.numpy.load(_read(folder, _ROUTER)))
     policy = Policy(settings.routing, tuple(dictionaries), description["seed"], router)
-    generator = with_fast_linear(generator).to(device).eval()
+    generator = with_fast_layers(generator).to(device).eval()
     return TrainedModel(generator, policy, settings, description["regions"])
 
 

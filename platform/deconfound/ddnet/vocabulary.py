@@ -1,8 +1,7 @@
 """Text to tokens and back, with markers for the parts of an event and a token for each person."""
 
 import re
-from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from tokenizers import Tokenizer, models, normalizers, pre_tokenizers
 from transformers import AddedToken, PreTrainedTokenizerBase, PreTrainedTokenizerFast
@@ -68,17 +67,6 @@ class Vocabulary:
             texts, add_special_tokens=False, return_attention_mask=False, verbose=False
         )
         return encoded["input_ids"]
-
-
-def frequent_words(texts: Iterable[str], limit: int) -> list[str]:
-    """The commonest words and punctuation marks, lower-cased, with ties in alphabetical order."""
-    counts = Counter(word for text in texts for word in words_of(text))
-    return sorted(counts, key=lambda word: (-counts[word], word))[:limit]
-
-
-def words_of(text: str) -> list[str]:
-    """Splits as `word_tokenizer` does."""
-    return re.findall(r"\w+|[^\w\s]+", text.lower())
 
 
 def word_tokenizer(words: Sequence[str]) -> PreTrainedTokenizerFast:

@@ -1,6 +1,5 @@
 """`check`: what is wrong with a job's data, and what a run would do about it."""
 
-import importlib
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -8,6 +7,7 @@ from typing import Any
 
 from deconfound.errors import InputError
 from deconfound.pipelines.job import Overrides, load_job
+from deconfound.pipelines.method import module_of
 from deconfound.runtime.cluster import QUIET_LIBRARIES, environment
 from deconfound.runtime.workspace import Workspace
 
@@ -37,7 +37,7 @@ def check(
 ) -> Findings:
     """Loads no model and starts nothing. A fault in the job file itself raises InputError."""
     settings, lines = load_job(job, overrides), []
-    method = importlib.import_module(f"deconfound.pipelines.{settings.method}.check")
+    method = module_of(settings.method, "check")
     try:
         with environment(QUIET_LIBRARIES):
             for line in method.check(settings, Workspace.open(workspace)):

@@ -1,11 +1,10 @@
 """`extract` and `run`, for any method."""
 
-import importlib
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field, replace
-from typing import Any, cast
+from typing import Any
 
 import pyarrow as pa
 
@@ -15,7 +14,7 @@ from deconfound.evaluation.formats import as_text
 from deconfound.evaluation.table import Rows, cells
 from deconfound.pipelines import outputs
 from deconfound.pipelines.job import Overrides, load_job
-from deconfound.pipelines.method import Method, Plan
+from deconfound.pipelines.method import Method, Plan, module_of
 from deconfound.pipelines.sections import Job
 from deconfound.runtime.cluster import QUIET_LIBRARIES, environment
 from deconfound.runtime.engine import Engine
@@ -59,7 +58,7 @@ class Result:
 
 
 def method_of(job: Job) -> Method:
-    return cast(Method, importlib.import_module(f"deconfound.pipelines.{job.method}.stages"))
+    return module_of(job.method, "stages")
 
 
 @contextmanager

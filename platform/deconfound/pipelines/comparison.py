@@ -1,6 +1,5 @@
 """`compare`: runs in one table, measured on the examples that they share."""
 
-import importlib
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,6 +8,7 @@ from deconfound.errors import InputError
 from deconfound.evaluation import formats
 from deconfound.evaluation.table import NOT_APPLICABLE, Cells, Rows, over_seeds, with_interval
 from deconfound.pipelines.commands import PathLike
+from deconfound.pipelines.method import module_of
 from deconfound.pipelines.runs import FinishedRun, find_run
 from deconfound.runtime.settings import Resources
 from deconfound.settings import flatten
@@ -48,7 +48,7 @@ def compare(
     found = [find_run(run, workspace) for run in runs]
     if len({run.job.method for run in found}) != 1:
         raise InputError("Give runs of one method: DCVC's and DDNet's have no metric in common.")
-    method = importlib.import_module(f"deconfound.pipelines.{found[0].job.method}.compare")
+    method = module_of(found[0].job.method, "compare")
     examples, measured = method.measure_shared([run.folder for run in found])
     known = dict.fromkeys(name for table in measured for name in table)
     if unknown := [name for name in rows or () if name not in known]:

@@ -1,6 +1,5 @@
 """`demo`."""
 
-import importlib
 import sys
 from dataclasses import replace
 
@@ -8,6 +7,7 @@ from deconfound import storage
 from deconfound.errors import InputError
 from deconfound.pipelines.commands import PathLike, Result, run
 from deconfound.pipelines.job import JOBS, Overrides
+from deconfound.pipelines.method import module_of
 from deconfound.runtime.workspace import Workspace
 
 _DRAWN = "The demo's data is drawn by a program, so its numbers say nothing about real footage."
@@ -28,7 +28,7 @@ def demo(
     store = Workspace.open(workspace)
     if storage.is_remote(store.location):
         raise InputError("The demo draws its data on disk. Unset DECONFOUND_WORKSPACE.")
-    source = importlib.import_module(f"deconfound.pipelines.{method}.demo")
+    source = module_of(method, "demo")
     job = source.write_job(storage.join(store.location, "demo", method))
     if not quiet:
         print(f"Running {job} on drawn data. The first run downloads its models.", file=sys.stderr)

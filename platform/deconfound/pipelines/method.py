@@ -1,7 +1,8 @@
 """What a method's pipeline gives the commands. Each pipeline is a module with these functions."""
 
+import importlib
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol
 
 import pyarrow as pa
 
@@ -65,3 +66,8 @@ class Method(Protocol):
 
     def run(self, plan: Any, engine: Engine) -> Outcome:
         """Extract, train and evaluate."""
+
+
+def module_of(method: str, part: Literal["stages", "check", "compare", "predict", "demo"]) -> Any:
+    """Imported on demand, so that a command loads no more than it needs."""
+    return importlib.import_module(f"deconfound.pipelines.{method}.{part}")

@@ -1,6 +1,5 @@
 """`predict` and `load_model`."""
 
-import importlib
 import os
 from contextlib import closing
 from dataclasses import dataclass, field
@@ -11,6 +10,7 @@ from deconfound import storage
 from deconfound.errors import InputError
 from deconfound.pipelines.commands import PathLike, check_output_file, showing
 from deconfound.pipelines.job import Overrides, changed, parse_overrides
+from deconfound.pipelines.method import module_of
 from deconfound.pipelines.runs import FinishedRun, find_run
 from deconfound.runtime.ray_engine import RayEngine
 from deconfound.runtime.workspace import Workspace
@@ -31,7 +31,7 @@ def predictor_of(folder: str) -> ModuleType | None:
     """The method module for a saved model's folder."""
     for name, method in _DESCRIPTIONS.items():
         if os.path.isfile(os.path.join(folder, name)):
-            return importlib.import_module(f"deconfound.pipelines.{method}.predict")
+            return module_of(method, "predict")
     return None
 
 
@@ -67,7 +67,7 @@ def predict(
     file = os.fspath(data) if storage.is_remote(os.fspath(data)) else os.path.abspath(data)
     job = changed(finished.job, _for_new_data(finished, file, layout, parse_overrides(overrides)))
     target = out and check_output_file(out, job, file)
-    predictor = importlib.import_module(f"deconfound.pipelines.{job.method}.predict")
+    predictor = module_of(job.method, "predict")
     with (
         showing(verbose, quiet) as display,
         closing(RayEngine(Workspace.open(workspace), display, verbose=verbose)) as engine,

@@ -45,7 +45,7 @@ class Engine:
         rows = stored_rows(stage, columns)
         if rows["key"].null_count:
             with claim(stage.entry):
-                self._fill(stage)
+                self._fill(stage)  # it looks again, since another job may have held the claim
             rows = stored_rows(stage, columns)
         if rows["key"].null_count:
             raise DeconfoundError(

@@ -29,6 +29,10 @@ class Unit(Protocol):
     def keys(self) -> Sequence[str]:
         """One for each row that it gives."""
 
+    @property
+    def source(self) -> str:
+        """Its file, or what else a user would know it by."""
+
 
 class Extractor(Protocol):
     """Holds a model for the life of a worker."""

@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict
 from typing import Any, Protocol
 
 import numpy as np
@@ -11,7 +11,7 @@ import torch
 
 from deconfound.errors import DeconfoundError
 from deconfound.runtime.checkpoint import Checkpoints
-from deconfound.runtime.records import Point, Step
+from deconfound.runtime.records import History, Judged, Point, Step
 from deconfound.runtime.settings import TrainSettings
 from deconfound.runtime.worker import Worker
 from deconfound.runtime.workspace import Entry
@@ -45,22 +45,6 @@ class Objective(Protocol):
 
     def holdout(self, indices: np.ndarray) -> Mapping[str, float]:
         """Sums over these holdout examples. Each, `loss` among them, is divided by `weight`."""
-
-
-@dataclass
-class History:
-    """A phase's curves. Epoch 0 is the untrained model, which can be chosen like any other."""
-
-    epochs: list[dict[str, float]] = field(default_factory=list)
-    """`holdout_*` and, from epoch 1, `train_loss`."""
-
-    @property
-    def best_epoch(self) -> int:
-        return int(np.argmin([epoch["holdout_loss"] for epoch in self.epochs]))
-
-    @property
-    def best(self) -> dict[str, float]:
-        return self.epochs[self.best_epoch]
 
 
 def like_length_batches(
@@ -130,12 +114,11 @@ def fit(
     *,
     phase: str,
     seed: int,
-    decisive: bool = False,
+    judged: Judged | None = None,
 ) -> History:
     """Train, going on from `entry`'s checkpoint, and leave the best epoch's weights in the model.
 
     `settings` must have its defaults filled in, and all workers the same initial weights.
-    `decisive` marks the phase whose holdout loss is the job's objective in a sweep.
     """
     assert settings.epochs and settings.batch_size and settings.learning_rate
     model = objective.model
@@ -162,8 +145,8 @@ def fit(
         epoch = len(history.epochs) - 1
         if history.best_epoch == epoch:
             best.update({name: t.to("cpu", copy=True) for name, t in _trained(model).items()})
-        so_far = history.best["holdout_loss"] if decisive else None
-        worker.report(Point(phase, epoch, metrics, so_far, step / steps))
+        so_far = history.best["holdout_loss"]
+        worker.report(Point(phase, epoch, metrics, judged, so_far, step / steps))
 
     if state := checkpoints.load():
         model.load_state_dict(state["model"], strict=False)

@@ -1,7 +1,10 @@
 """Runs an extraction's shards on a pool of Ray Data actors."""
 
 import pickle
-from collections.abc import Callable, Generator, Sequence
+import uuid
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -9,6 +12,7 @@ import pyarrow as pa
 import ray
 import ray.data
 
+from deconfound import storage
 from deconfound.errors import DeconfoundError
 from deconfound.runtime.capacity import Allocation
 from deconfound.runtime.engine import best_device
@@ -16,6 +20,39 @@ from deconfound.runtime.extraction import Extraction, Extractor, ShardWriter, Un
 from deconfound.runtime.remote_errors import portable
 from deconfound.runtime.visibility import Probe
 from deconfound.runtime.workspace import Entry
+
+_MOST_STARTS = 3
+
+
+@dataclass(frozen=True)
+class _Starts:
+    """Counts how often each shard was begun, since Ray retries one that kills its actor for ever.
+
+    The counts are files, so they outlive an actor and its node.
+    """
+
+    title: str
+    entry: Entry
+    prefix: str = field(default_factory=lambda: f"starts-{uuid.uuid4().hex}")
+
+    @contextmanager
+    def counted(self, units: Sequence[Unit]) -> Iterator[None]:
+        file = self.entry.path(f"{self.prefix}-{units[0].keys[0]}")
+        before = storage.size(file) if storage.is_file(file) else 0
+        if before >= _MOST_STARTS:
+            sources = dict.fromkeys(unit.source for unit in units)
+            raise DeconfoundError(
+                f"{self.title}: workers died {before} times on the same shard, most often for lack "
+                f"of memory. Lower extract.workers, or check its inputs: {', '.join(sources)}."
+            )
+        storage.write_bytes(file, bytes(before + 1))
+        yield
+        storage.remove(file)
+
+    def clear(self) -> None:
+        for name in storage.list_files(self.entry.location):
+            if name.startswith(self.prefix):
+                storage.remove(self.entry.path(name))
 
 
 class ExtractionActor:
@@ -28,7 +65,9 @@ class ExtractionActor:
         schema: pa.Schema,
         threads: int,
         probe: Probe,
+        starts: _Starts,
     ) -> None:
+        self._starts = starts
         self._setup = build, entry, schema, threads, probe
         self._writer: ShardWriter | None = None
 
@@ -36,7 +75,8 @@ class ExtractionActor:
         outcomes = np.empty(len(batch["units"]), dtype=object)
         for i, units in enumerate(batch["units"]):
             try:
-                outcome: Any = self._write(pickle.loads(units))
+                with self._starts.counted(shard := pickle.loads(units)):
+                    outcome: Any = self._write(shard)
             except Exception as error:
                 outcome = portable(error)
             outcomes[i] = pickle.dumps(outcome)
@@ -61,12 +101,14 @@ def compute(
     context = ray.data.DataContext.get_current().copy()
     context.enable_progress_bars = context.print_on_execution_start = False
     shards = make_shards(units, stage.shard_rows, allocation.workers)
+    starts = _Starts(stage.title, stage.entry)
+    setup = stage.build, stage.entry, stage.schema, allocation.cpus, probe, starts
     with ray.data.DataContext.current(context):
         # Not a lazy read: its tasks would wait for ever for the cores that the actors hold.
         blocks = [pa.table({"units": [pickle.dumps(shard)]}) for shard in shards]
         outcomes = ray.data.from_blocks(blocks).map_batches(
             ExtractionActor,
-            fn_constructor_args=(stage.build, stage.entry, stage.schema, allocation.cpus, probe),
+            fn_constructor_args=setup,
             batch_size=1,
             compute=ray.data.ActorPoolStrategy(
                 size=allocation.workers, max_tasks_in_flight_per_actor=1
@@ -85,3 +127,5 @@ def compute(
                 f"{stage.title}: Ray lost its workers, most often for lack of memory. Lower "
                 "extract.workers, or see Ray's account with --verbose."
             ) from error
+        finally:
+            starts.clear()

@@ -22,8 +22,8 @@ from deconfound.runtime.trials import Attempt, Logged, Trial, mean_objective, st
 Evaluate = Callable[[Setting, int, Callable[[Event], None]], tuple[float, Record]]
 """Trains a setting under a seed, telling the listener its curves. Gives the objective."""
 
-_RUNGS = (25, 50)
-"""The percentages of the decisive phase at which ASHA stops the worse half."""
+_RUNGS = {1: ("first", 0.25), 2: ("last", 0.25), 4: ("last", 0.5)}
+"""By ASHA's time, the phase and the share of it at which the worse half of the trials stop."""
 _QUIET_TUNE = {
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
     "TUNE_DISABLE_SIGINT_HANDLER": "1",
@@ -67,7 +67,7 @@ def search(
             _loaded[name] = ray.get(function)
         logged = [_attempt(_loaded[name], setting_of(config), s, stops_early) for s in seeds]
         objective = mean_objective([attempt for attempt, _ in logged])
-        tune.report({"objective": objective, "percent": 0, "logged": _Sealed(logged)})
+        tune.report({"objective": objective, "rung": 0, "logged": _Sealed(logged)})
 
     if plan.grid is None:
         memory = optuna.storages.InMemoryStorage()
@@ -88,7 +88,7 @@ def search(
         how, grid = {}, {"setting": tune.grid_search(plan.grid)}
     if stops_early:
         how["scheduler"] = ASHAScheduler(
-            "percent", "objective", "min", max_t=99, grace_period=_RUNGS[0], reduction_factor=2
+            "rung", "objective", "min", max_t=max(_RUNGS) + 1, grace_period=1, reduction_factor=2
         )
     bundle = {"CPU": allocation.cpus, "GPU": allocation.gpus} if allocation.cpus else {"memory": 1}
     collector = _Collector(lambda config, logged: finished(setting_of(config), logged), seeds[0])
@@ -122,7 +122,7 @@ class _Sealed:
 def _attempt(
     evaluate: Evaluate, setting: Setting, seed: int, stops_early: bool
 ) -> tuple[Attempt, Record]:
-    started, curves, rungs = time.time(), Record(), list(_RUNGS if stops_early else ())
+    started, curves, rungs = time.time(), Record(), dict(_RUNGS if stops_early else {})
 
     def so_far(status: Any, objective: float | None, error: str = "") -> Attempt:
         return Attempt(seed, status, objective, started, time.time() - started, error)
@@ -131,12 +131,13 @@ def _attempt(
         if not isinstance(event, Point):
             return
         curves.points.append(event)
-        if event.objective is not None and rungs and rungs[0] <= 100 * event.share < 100:
-            logged = [(so_far("stopped", event.objective), curves)]
-            # If ASHA stops the trial, this call does not return.
-            tune.report(
-                {"objective": event.objective, "percent": rungs.pop(0), "logged": _Sealed(logged)}
-            )
+        for rung, (phase, share) in rungs.items():
+            if event.judged == phase and share <= event.share < 1:
+                del rungs[rung]
+                logged = _Sealed([(so_far("stopped", event.objective), curves)])
+                # If ASHA stops the trial, this call does not return.
+                tune.report({"objective": event.objective, "rung": rung, "logged": logged})
+                return
 
     try:
         objective, record = evaluate(setting, seed, listen)

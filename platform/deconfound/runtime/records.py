@@ -2,7 +2,10 @@
 
 import time
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
+
+Judged = Literal["first", "last"]
+"""The phases by which a sweep may stop a trial early. The last one gives its objective."""
 
 
 @dataclass(frozen=True)
@@ -23,10 +26,27 @@ class Point:
     phase: str
     epoch: int
     metrics: dict[str, float]
+    judged: Judged | None = None
     objective: float | None = None
-    """The best holdout loss so far, in the one phase by which a sweep may stop a trial early."""
+    """The phase's best holdout loss so far."""
     share: float = 1.0
     """How much of the phase is done."""
+
+
+@dataclass
+class History:
+    """A phase's curves. Epoch 0 is the untrained model, which can be chosen like any other."""
+
+    epochs: list[dict[str, float]] = field(default_factory=list)
+    """`holdout_*` and, from epoch 1, `train_loss`."""
+
+    @property
+    def best_epoch(self) -> int:
+        return min(range(len(self.epochs)), key=lambda i: self.epochs[i]["holdout_loss"])
+
+    @property
+    def best(self) -> dict[str, float]:
+        return self.epochs[self.best_epoch]
 
 
 @dataclass

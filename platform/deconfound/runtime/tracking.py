@@ -14,10 +14,16 @@ from typing import Any
 import psutil
 
 from deconfound import storage
-from deconfound.errors import InputError
+from deconfound.errors import DeconfoundError, InputError
 from deconfound.runtime.engine import Engine
 from deconfound.runtime.records import Event, Point, Record
-from deconfound.runtime.tracking_store import artifact_root, open_store, tracking_uri
+from deconfound.runtime.tracking_store import (
+    artifact_root,
+    explained,
+    hide_credentials,
+    open_store,
+    tracking_uri,
+)
 from deconfound.runtime.visibility import without_credentials
 from deconfound.runtime.workspace import Workspace
 from deconfound.settings import flatten
@@ -36,6 +42,7 @@ def runs_page(experiment_id: str, run_id: str = "") -> str:
 class Tracker:
     """One experiment in `MLFLOW_TRACKING_URI`, or else in the workspace's own store."""
 
+    @explained()
     def __init__(self, workspace: Workspace, experiment: str) -> None:
         self.uri = tracking_uri(workspace)
         self.client = open_store(workspace)
@@ -59,6 +66,7 @@ class Tracker:
             )
         return found.experiment_id
 
+    @explained()
     def create(self, name: str, tags: Mapping[str, str], started: float | None = None) -> "Run":
         start = None if started is None else int(1000 * started)
         made = self.client.create_run(
@@ -71,6 +79,7 @@ class Tracker:
         self._close_orphans(job)
         return self.create(name, {_JOB: job, _PROCESS: _this_process()})
 
+    @explained()
     def resume(self, name: str, job: str) -> "Run":
         """The newest run for `job`, opened again, or else a new one."""
         if not (found := self.search(f"tags.`{_JOB}` = '{job}'")):
@@ -89,6 +98,7 @@ class Tracker:
                 orphan.close_children()
                 orphan.end("KILLED", "Its process ended without closing it.")
 
+    @explained()
     def search(self, condition: str) -> list[Any]:
         return self.client.search_runs([self.experiment_id], condition, max_results=50_000)
 
@@ -115,6 +125,7 @@ class Run:
     def child(self, name: str, started: float | None = None) -> "Run":
         return self._tracker.create(name, {"mlflow.parentRunId": self.id}, started)
 
+    @explained()
     def keep_children(self, ids: Collection[str]) -> set[str]:
         """Delete the other runs nested in this one, with theirs. Gives the ids that remain."""
         found = self._tracker.search(f"tags.`mlflow.parentRunId` = '{self.id}'")
@@ -124,6 +135,7 @@ class Run:
             self._client.delete_run(other)
         return children.intersection(ids)
 
+    @explained()
     def log(self, record: Record) -> None:
         """Add `record` to this run. Points that were logged before are passed over."""
         from mlflow.entities import Metric, Param
@@ -183,6 +195,7 @@ class Run:
             points.put(None)
             sender.join(2)
 
+    @explained()
     def tag(self, name: str, value: Any) -> None:
         self._client.set_tag(self.id, name, _printable(value))
 
@@ -194,6 +207,7 @@ class Run:
             child.close_children()
             child.end("KILLED")
 
+    @explained()
     def end(self, status: str = "FINISHED", cause: str | None = None) -> None:
         if cause:
             self.tag("error", cause)
@@ -205,7 +219,8 @@ class Run:
         try:
             yield self
         except Exception as error:
-            self.end("FAILED", str(error) or type(error).__name__)
+            with suppress(DeconfoundError):  # a full disk must not hide the first error
+                self.end("FAILED", str(error) or type(error).__name__)
             raise
         except BaseException:
             self.end("KILLED")
@@ -220,4 +235,4 @@ def _legal(name: str) -> str:
 
 
 def _printable(value: Any) -> str:
-    return re.sub(r"(?<=://)[^/@\s]+@", "", str(value))[:_LONGEST_VALUE]
+    return hide_credentials(str(value))[:_LONGEST_VALUE]

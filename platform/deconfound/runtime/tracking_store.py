@@ -2,15 +2,17 @@
 
 import logging
 import os
+import re
 import sqlite3
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock
 
 from deconfound import storage
-from deconfound.errors import InputError
+from deconfound.errors import DeconfoundError, InputError
 from deconfound.runtime.visibility import server_answers, without_credentials
 from deconfound.runtime.workspace import Workspace
 
@@ -38,6 +40,25 @@ def artifact_root(workspace: Workspace) -> str | None:
         return None
     root = storage.join(workspace.location, "artifacts")
     return root if storage.is_remote(root) else Path(root).as_uri()
+
+
+@contextmanager
+def explained() -> Iterator[None]:
+    """Around calls to MLflow, which passes on the errors of SQL, HTTP and files in many types."""
+    try:
+        yield
+    except DeconfoundError:
+        raise
+    except Exception as error:
+        cause = str(error).strip().partition("\n")[0][:300] or type(error).__name__
+        raise DeconfoundError(
+            f"MLflow's store failed: {hide_credentials(cause)}. Check its disk or its server, and "
+            "run the same command again; finished work is kept."
+        ) from error
+
+
+def hide_credentials(text: str) -> str:
+    return re.sub(r"(?<=://)[^/@\s]+@", "", text)
 
 
 def open_store(workspace: Workspace) -> Any:

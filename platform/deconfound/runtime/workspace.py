@@ -3,7 +3,7 @@
 import json
 import os
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -63,6 +63,12 @@ class Entry:
         names = [name for name in storage.list_files(self.location, True) if name != _RESULT]
         sizes = {name: storage.size(self.path(name)) for name in names}
         self.write(_RESULT, json.dumps({"result": result, "sizes": sizes}).encode())
+
+    def once(self, compute: Callable[[], dict[str, Any]]) -> dict[str, Any]:
+        """The JSON result, computed here if there is none. For work too short to wait for."""
+        if (result := self.result()) is None:
+            self.finish(result := json.loads(json.dumps(compute())))
+        return result
 
 
 def _default() -> str:

@@ -17,7 +17,7 @@ from deconfound.dcvc.vcda import FilterReport, Virtual, augment
 from deconfound.pipelines.dcvc.training import FORMAT, Phase, Recipe, Round, read_terms
 from deconfound.runtime import loop
 from deconfound.runtime.arrays import load_array, save_array, save_folder
-from deconfound.runtime.records import Step
+from deconfound.runtime.records import Judged, Step
 from deconfound.runtime.worker import Worker
 from deconfound.runtime.workspace import Entry, Workspace
 
@@ -35,7 +35,9 @@ class Phases:
     recipe: Recipe
     examples: Examples
 
-    def train(self, name: str, virtual: Virtual | None = None, decisive: bool = False) -> Phase:
+    def train(
+        self, name: str, virtual: Virtual | None = None, judged: Judged | None = None
+    ) -> Phase:
         """From the initial weights, on the originals and `virtual`."""
         if virtual is None or not len(virtual.origins):
             virtual = Virtual.none(self.examples.full.shape[1])
@@ -54,7 +56,7 @@ class Phases:
                 entry,
                 phase=name,
                 seed=recipe.seed,
-                decisive=decisive,
+                judged=judged,
             )
             if self.worker.is_first:
                 state = {key: t.to("cpu", copy=True) for key, t in task.model.state_dict().items()}

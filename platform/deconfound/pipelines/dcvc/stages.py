@@ -145,9 +145,7 @@ def _shortcuts(
 ) -> dict[str, float]:
     data = digest(*([(q.options, q.answer) for q in part] for part in (train, val)))
     entry = engine.workspace.entry("shortcuts", 1, data=data)
-    if (found := entry.result()) is None:
-        entry.finish(found := shortcuts.shortcuts(train, val))
-    return found
+    return entry.once(lambda: shortcuts.shortcuts(train, val))
 
 
 def _by_example(

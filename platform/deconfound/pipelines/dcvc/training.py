@@ -106,10 +106,11 @@ class Training:
         from deconfound.pipelines.dcvc.phases import Phases
 
         steps = Phases(self.workspace, worker, self.recipe, self.examples)
-        phases, rounds = [steps.train("dc", decisive=not self.vcda.rounds)], []
+        phases, rounds = [steps.train("dc", judged="first" if self.vcda.rounds else "last")], []
         for number in range(1, self.vcda.rounds + 1):
             virtual, round_ = steps.filter(phases[-1], self.vcda, number)
-            phases.append(steps.train(f"round_{number}", virtual, number == self.vcda.rounds))
+            is_last = number == self.vcda.rounds
+            phases.append(steps.train(f"round_{number}", virtual, "last" if is_last else None))
             rounds.append(round_)
         if self.targets is None:
             return Trained(phases, rounds)

@@ -13,18 +13,19 @@ import safetensors.numpy
 from deconfound.data.events import Event
 from deconfound.data.splits import set_aside
 from deconfound.ddnet import bias
-from deconfound.ddnet.examples import EncodedEvents, present_modalities
+from deconfound.ddnet.examples import EncodedEvents
 from deconfound.ddnet.objective import SentenceObjective
-from deconfound.ddnet.region_store import RegionStore
 from deconfound.ddnet.router import Router, fit_router
 from deconfound.ddnet.routing import ONE_HOT, shares
 from deconfound.ddnet.settings import MODALITIES, Modality
+from deconfound.ddnet.shown import present_modalities
 from deconfound.ddnet.vocabulary import Vocabulary
 from deconfound.pipelines.ddnet.job import DdnetJob
+from deconfound.pipelines.ddnet.training import TrainingData, bias_settings
 from deconfound.runtime import loop
-from deconfound.runtime.settings import TrainSettings
+from deconfound.runtime.records import History
 from deconfound.runtime.worker import Worker
-from deconfound.runtime.workspace import Entry, Workspace
+from deconfound.runtime.workspace import Entry
 
 _SCORES, _ROUTES, _ROUTER, _WORDS = (
     "scores.safetensors",
@@ -35,43 +36,11 @@ _SCORES, _ROUTES, _ROUTER, _WORDS = (
 
 
 @dataclass(frozen=True)
-class TrainingData:
-    """Everything that training may see. Every event has a sentence."""
-
-    events: list[Event]
-    holdout: list[Event]
-    regions: RegionStore | None
-    modalities: list[Modality]
-    key: str
-    """Stands for the events, the holdout and their regions."""
-
-    def by_event(self, by_sentence: np.ndarray) -> list[np.ndarray]:
-        return np.split(by_sentence, np.cumsum([len(e.sentences()) for e in self.events])[:-1])
-
-
-@dataclass(frozen=True)
 class BiasStage:
-    """Its entries depend neither on the backbone, nor on N, nor on the routing."""
-
     job: DdnetJob
     data: TrainingData
     models: dict[Modality, Entry]
     entry: Entry
-
-    @classmethod
-    def locate(cls, job: DdnetJob, data: TrainingData, workspace: Workspace) -> "BiasStage":
-        identity = {
-            "data": data.key,
-            "bias": job.bias.model_dump(),
-            "lengths": job.ddnet.lengths.model_dump(),
-            "train": _training_settings(job).identity,
-            "seed": job.seed,
-        }
-        models = {
-            modality: workspace.entry("bias-scores", bias.FORMAT, modality=modality, **identity)
-            for modality in data.modalities
-        }
-        return cls(job, data, models, workspace.entry("routes", bias.FORMAT, **identity))
 
     def run(self, worker: Worker) -> None:
         worker.once(self.entry, partial(self._detect, worker))
@@ -120,7 +89,7 @@ class BiasStage:
     ) -> dict[str, Any]:
         """Trains one model, freezes it, and stores its score of every training sentence."""
         job, data, entry = self.job, self.data, self.models[modality]
-        column, settings = MODALITIES.index(modality), _training_settings(job)
+        column, settings = MODALITIES.index(modality), bias_settings(job)
 
         def encode(events: Sequence[Event]) -> tuple[EncodedEvents, np.ndarray]:
             has = present_modalities(events, data.regions)[:, column]
@@ -130,7 +99,7 @@ class BiasStage:
 
         scores = np.full(sum(len(event.sentences()) for event in data.events), -np.inf, np.float32)
         (training, _), (holdout, _) = encode(seen), encode(data.holdout)
-        history = loop.History()
+        history = History()
         # A modality too rare to train and choose a model on is never the target.
         if len(training) and len(holdout):
             width = data.regions.width if data.regions and modality == "image" else 0
@@ -148,17 +117,6 @@ class BiasStage:
         if worker.is_first:
             entry.write(_SCORES, safetensors.numpy.save({"scores": scores}))
         return {"epochs": history.epochs}
-
-
-def _training_settings(job: DdnetJob) -> TrainSettings:
-    return TrainSettings(
-        workers=job.train.workers,
-        precision=job.train.precision,
-        checkpoint_seconds=job.train.checkpoint_seconds,
-        epochs=job.bias.epochs,
-        batch_size=job.bias.batch_size,
-        learning_rate=job.bias.learning_rate,
-    )
 
 
 def _chosen(events: Sequence[Event], mask: np.ndarray) -> list[Event]:

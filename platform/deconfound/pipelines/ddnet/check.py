@@ -7,8 +7,8 @@ from deconfound.data import faults
 from deconfound.data.boxes import Boxes
 from deconfound.data.events import RELATIONS
 from deconfound.ddnet.backbone import load_vocabulary
-from deconfound.ddnet.faults import check_faults, describe_faults, find_faults
-from deconfound.ddnet.regions import Picture, read_imported, read_picture
+from deconfound.ddnet.faults import check_faults, describe_faults, find_faults, long_texts
+from deconfound.ddnet.pictures import Picture, read_imported, read_picture
 from deconfound.errors import MediaError
 from deconfound.pipelines.ddnet.job import DdnetJob
 from deconfound.pipelines.ddnet.plan import check_split, cut_holdout, modalities_of, prepare
@@ -31,7 +31,9 @@ def check(job: DdnetJob, workspace: Workspace) -> Iterator[str]:
             continue
         check_split(job, everything, errors)
         events = [event for event in everything if event.image not in errors]
-        mended = find_faults(events, names, box_faults, vocabulary, job.ddnet.lengths)
+        mended = find_faults(
+            events, names, box_faults, long_texts(events, vocabulary, job.ddnet.lengths)
+        )
         check_faults(mended, len(everything) - len(events), len(everything), job.data.max_missing)
         counts = [f"{sum(len(e.references(r)) for e in events)} {r}" for r in RELATIONS]
         images = len({event.image for event in events if plan.source and event.image})

@@ -9,13 +9,14 @@ import numpy as np
 from deconfound import storage
 from deconfound.data.events import RELATIONS, Event
 from deconfound.data.visualcomet import Generation
-from deconfound.ddnet import generation
-from deconfound.ddnet.generation import Candidates, EventBatch
+from deconfound.ddnet import requests
 from deconfound.ddnet.region_store import RegionStore
+from deconfound.ddnet.requests import Candidates, EventBatch
+from deconfound.ddnet.settings import DecodingSettings
 from deconfound.evaluation.captions_ranking import CANDIDATES, accuracy_at_50, line_ups
 from deconfound.pipelines.ddnet.plan import Plan
 from deconfound.runtime.engine import Engine
-from deconfound.runtime.extraction import Extraction
+from deconfound.runtime.extraction import Extraction, Extractor
 
 
 @dataclass(frozen=True)
@@ -54,12 +55,12 @@ def generate(
     stage = Extraction(
         title="Generating",
         entry=engine.workspace.entry(
-            "generations", generation.FORMAT, model=model.key, decoding=settings.identity
+            "generations", requests.FORMAT, model=model.key, decoding=settings.identity
         ),
-        columns=generation.GENERATION_COLUMNS,
+        columns=requests.GENERATION_COLUMNS,
         keys=keys,
         units=batches,
-        build=partial(generation.GenerationExtractor, model.folder, regions, settings),
+        build=partial(_writer, model.folder, regions, settings),
         resources=plan.job.extract,
     )
     return [
@@ -95,11 +96,11 @@ def rank(
         units.append(Candidates(key, event.without_references(), sentences))
     stage = Extraction(
         title="Ranking for Acc@50",
-        entry=engine.workspace.entry("rankings", generation.FORMAT, model=model.key),
-        columns=generation.RANKING_COLUMNS,
+        entry=engine.workspace.entry("rankings", requests.FORMAT, model=model.key),
+        columns=requests.RANKING_COLUMNS,
         keys=[unit.key for unit in units],
         units=lambda todo: [units[position] for position in todo],
-        build=partial(generation.RankingExtractor, model.folder, regions),
+        build=partial(_ranker, model.folder, regions),
         resources=plan.job.extract,
     )
     scored = [
@@ -111,3 +112,17 @@ def rank(
     if len(ranked) < len(labelled):
         notes.append(f"Acc@50 is from {len(ranked)} of the {len(labelled)} validation events.")
     return accuracy_at_50(scored), notes
+
+
+def _writer(
+    folder: str, regions: RegionStore | None, settings: DecodingSettings, device: str
+) -> Extractor:
+    from deconfound.ddnet.generation import GenerationExtractor
+
+    return GenerationExtractor(folder, regions, settings, device)
+
+
+def _ranker(folder: str, regions: RegionStore | None, device: str) -> Extractor:
+    from deconfound.ddnet.generation import RankingExtractor
+
+    return RankingExtractor(folder, regions, device)

@@ -11,10 +11,9 @@ from deconfound.data import faults
 from deconfound.data.events import Event
 from deconfound.data.splits import set_aside
 from deconfound.data.visualcomet import read_splits
-from deconfound.ddnet.backbone import check_positions
-from deconfound.ddnet.regions import Picture
+from deconfound.ddnet.pictures import Picture
 from deconfound.ddnet.routing import dictionaries_for
-from deconfound.ddnet.settings import FASTER_RCNN, MODALITIES, Modality
+from deconfound.ddnet.settings import FASTER_RCNN, MODALITIES, LengthSettings, Modality
 from deconfound.errors import InputError
 from deconfound.memory import remember
 from deconfound.pipelines.ddnet.job import DdnetJob
@@ -108,6 +107,17 @@ def cut_holdout(job: DdnetJob, events: Sequence[Event]) -> tuple[list[Event], li
         [event for event, is_held in zip(events, held, strict=True) if not is_held],
         [event for event, is_held in zip(events, held, strict=True) if is_held],
     )
+
+
+def check_positions(backbone: hub.Pinned, lengths: LengthSettings, generated: int) -> None:
+    """Raises InputError if the longest context and sentence exceed the backbone's positions."""
+    available = backbone.config.get("n_positions") or backbone.config.get("max_position_embeddings")
+    needed = lengths.longest_context + max(lengths.sentence, generated) + 2
+    if available and needed > available:
+        raise InputError(
+            f"{backbone.name} has {available} positions, and the longest event would need "
+            f"{needed}. Lower ddnet.lengths or decoding.max_tokens."
+        )
 
 
 def check_split(job: DdnetJob, events: Sequence[Event], errors: Mapping[str, str]) -> None:

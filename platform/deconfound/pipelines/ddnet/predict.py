@@ -11,13 +11,12 @@ from deconfound import hub, storage
 from deconfound.data.events import RELATIONS, Event
 from deconfound.data.visualcomet import as_json, generation_records, parse_events, read_events
 from deconfound.ddnet import saved
-from deconfound.ddnet.backbone import check_positions
 from deconfound.ddnet.generation import prompts_for, write_sentences
 from deconfound.ddnet.settings import DDNetSettings
 from deconfound.errors import InputError
 from deconfound.pipelines.ddnet.generation import StoredModel, generate
 from deconfound.pipelines.ddnet.job import DdnetJob
-from deconfound.pipelines.ddnet.plan import Plan, find_pictures, region_source
+from deconfound.pipelines.ddnet.plan import Plan, check_positions, find_pictures, region_source
 from deconfound.pipelines.ddnet.regions import usable_events
 from deconfound.pipelines.ddnet.stages import USAGE
 from deconfound.runtime.engine import Engine, best_device

@@ -11,17 +11,16 @@ import pyarrow as pa
 from deconfound import storage
 from deconfound.data import faults
 from deconfound.data.events import Event
-from deconfound.ddnet import region_store, regions
-from deconfound.ddnet.backbone import load_vocabulary
-from deconfound.ddnet.faults import check_faults, describe_faults, find_faults
+from deconfound.ddnet import pictures, region_store
+from deconfound.ddnet.faults import LongText, check_faults, describe_faults, find_faults, long_texts
 from deconfound.ddnet.region_store import RegionStore
-from deconfound.ddnet.vocabulary import Vocabulary
+from deconfound.ddnet.settings import RegionSettings
 from deconfound.evaluation.formats import as_csv
-from deconfound.pipelines.ddnet.plan import Plan, check_split
+from deconfound.pipelines.ddnet.plan import Plan, RegionSource, check_split
 from deconfound.runtime.claims import claim
 from deconfound.runtime.engine import Engine
-from deconfound.runtime.extraction import Extraction, stored_shards
-from deconfound.runtime.workspace import Entry
+from deconfound.runtime.extraction import Extraction, Extractor, stored_shards
+from deconfound.runtime.workspace import Entry, Workspace
 
 
 @dataclass(frozen=True)
@@ -44,18 +43,17 @@ class _Images:
 
 def usable_events(plan: Plan, engine: Engine, *parts: Sequence[str]) -> dict[str, Usable]:
     """By split. Each part is the splits that share a store, and all are extracted in one pass."""
-    vocabulary = load_vocabulary(plan.backbone, tagged=plan.source is not None)
     entries = [_store_entry(plan, engine, part) for part in parts]
     if len(waiting := [p for p, e in zip(parts, entries, strict=True) if e and not e.result()]) > 1:
         engine.extract(_extraction(plan, engine, [split for part in waiting for split in part]), [])
     usable: dict[str, Usable] = {}
     for part, entry in zip(parts, entries, strict=True):
         images = _stored_images(plan, engine, part, entry) if entry else _Images()
-        usable |= {split: _usable(plan, split, images, vocabulary) for split in part}
+        usable |= {split: _usable(plan, split, images, engine.workspace) for split in part}
     return usable
 
 
-def _usable(plan: Plan, split: str, images: _Images, vocabulary: Vocabulary) -> Usable:
+def _usable(plan: Plan, split: str, images: _Images, workspace: Workspace) -> Usable:
     job, everything, errors = plan.job, plan.splits[split], plan.missing | images.errors
     check_split(job, everything, errors)
     events = [event for event in everything if event.image not in errors]
@@ -66,8 +64,7 @@ def _usable(plan: Plan, split: str, images: _Images, vocabulary: Vocabulary) -> 
         events,
         names,
         images.box_faults,
-        vocabulary,
-        job.ddnet.lengths,
+        _long_texts(plan, events, workspace),
         detected=bool(job.regions.detector),
     )
     check_faults(mended, len(left_out), len(everything), job.data.max_missing)
@@ -77,6 +74,27 @@ def _usable(plan: Plan, split: str, images: _Images, vocabulary: Vocabulary) -> 
     rows = [(split, event.index, "left out", errors[event.image]) for event in left_out]
     rows += [(split, fault.event.index, "mended", fault.detail) for fault in mended]
     return Usable(events, images.regions, notes + describe_faults(mended), rows)
+
+
+def _long_texts(plan: Plan, events: Sequence[Event], workspace: Workspace) -> list[LongText]:
+    """Stored, so that a rerun neither loads the tokenizer nor runs it."""
+    if not events:
+        return []
+    lengths, tagged = plan.job.ddnet.lengths, plan.source is not None
+
+    def find() -> dict[str, list[LongText]]:
+        from deconfound.ddnet.backbone import load_vocabulary
+
+        return {"found": long_texts(events, load_vocabulary(plan.backbone, tagged=tagged), lengths)}
+
+    entry = workspace.entry(
+        "long-texts",
+        1,
+        tokenizer=[plan.backbone.identity, tagged],
+        lengths=lengths.model_dump(),
+        texts=storage.digest([(e.text, e.place, e.sentences()) for e in events]),
+    )
+    return entry.once(find)["found"]
 
 
 def faults_file(parts: Sequence[Usable]) -> dict[str, bytes]:
@@ -90,7 +108,7 @@ def region_table(plan: Plan, engine: Engine) -> tuple[pa.Table, list[str]]:
     """A row for each image in input order, under the split in which it first appears."""
     if plan.source is None:
         schema = pa.schema(
-            [*((name, pa.string()) for name in ("id", "split", "error")), *regions.COLUMNS]
+            [*((name, pa.string()) for name in ("id", "split", "error")), *pictures.COLUMNS]
         )
         return schema.empty_table(), [
             "This job has no data.images, so there is nothing to extract."
@@ -110,7 +128,7 @@ def region_table(plan: Plan, engine: Engine) -> tuple[pa.Table, list[str]]:
         "split": list(split_of.values()),
         "error": [errors.get(image, "") for image in split_of],
     }
-    table = pa.table(columns | {name: rows[name] for name in regions.COLUMNS.names})
+    table = pa.table(columns | {name: rows[name] for name in pictures.COLUMNS.names})
     return table, faults.describe(columns["error"], "images")
 
 
@@ -125,7 +143,7 @@ def _store_entry(plan: Plan, engine: Engine, splits: Sequence[str]) -> Entry | N
     return engine.workspace.entry(
         "region-store",
         region_store.FORMAT,
-        source=[regions.FORMAT, plan.source.identity],
+        source=[pictures.FORMAT, plan.source.identity],
         images=storage.digest([(image, plan.pictures[image].key) for image in images]),
     )
 
@@ -152,24 +170,30 @@ def _stored_images(plan: Plan, engine: Engine, splits: Sequence[str], entry: Ent
 def _extraction(plan: Plan, engine: Engine, splits: Sequence[str]) -> Extraction:
     source, job, images = plan.source, plan.job, _found_images(plan, splits)
     assert source
-    pictures = [plan.pictures[image] for image in images]
+    files = [plan.pictures[image] for image in images]
 
     def check(found: list[str]) -> None:
         errors = plan.missing | _errors(plan, images, found)
         for split in splits:
             check_split(job, plan.splits[split], errors)
 
-    compute = partial(regions.RegionExtractor, job.regions, source.resnet, source.detector)
+    compute = partial(_extractor, job.regions, source)
     return Extraction(
         title="Importing region features" if job.data.features else "Computing region features",
-        entry=engine.workspace.entry("regions", regions.FORMAT, **source.identity),
-        columns=regions.COLUMNS,
-        keys=[picture.key for picture in pictures],
-        units=lambda todo: [pictures[position] for position in todo],
-        build=regions.PickleImporter if job.data.features else compute,
+        entry=engine.workspace.entry("regions", pictures.FORMAT, **source.identity),
+        columns=pictures.COLUMNS,
+        keys=[picture.key for picture in files],
+        units=lambda todo: [files[position] for position in todo],
+        build=pictures.PickleImporter if job.data.features else compute,
         resources=job.extract,
         check=check,
     )
+
+
+def _extractor(settings: RegionSettings, source: RegionSource, device: str) -> Extractor:
+    from deconfound.ddnet.regions import RegionExtractor
+
+    return RegionExtractor(settings, source.resnet, source.detector, device)
 
 
 def _errors(plan: Plan, images: Sequence[str], found: Sequence[str]) -> dict[str, str]:
@@ -189,5 +213,5 @@ def _regions_by_image(stage: Extraction, images: Sequence[str]) -> Iterator[tupl
     for key, image in zip(stage.keys, images, strict=True):
         owners[key].append(image)
     for shard in stored_shards(stage.entry, ["key", "boxes", "features"]):
-        for key, rows in regions.region_rows(shard):
+        for key, rows in pictures.region_rows(shard):
             yield from ((image, rows) for image in owners.pop(key, []))

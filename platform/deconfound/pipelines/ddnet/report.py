@@ -1,24 +1,20 @@
 """What a DDNet run says about itself: its finding, notes, audit and examples."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from functools import cache
 
 import numpy as np
 
 from deconfound.data.events import RELATIONS, Event
 from deconfound.data.image import read_image
-from deconfound.data.visualcomet import Generation
-from deconfound.ddnet.confounders import count_nouns
 from deconfound.ddnet.settings import MODALITIES
 from deconfound.errors import MediaError
-from deconfound.evaluation.captions_audit import CoOccurrence, co_occurrences
+from deconfound.evaluation.captions_audit import CoOccurrence
 from deconfound.evaluation.report import Example, Figure, Section
 from deconfound.evaluation.table import Rows, cells, shown
 from deconfound.pipelines.ddnet.generation import Written
 from deconfound.pipelines.ddnet.job import DdnetJob
 from deconfound.pipelines.ddnet.plan import Plan
-from deconfound.pipelines.ddnet.regions import Usable
 
 LEGEND = [
     "All are shown times 100, and higher is better. bleu2, meteor and cider are COCO caption's, "
@@ -28,7 +24,6 @@ LEGEND = [
     "for the reason in the notes.",
 ]
 _EXAMPLES = 6
-_AUDITED = 5
 _ROUTE_COLUMNS = {
     "reference": "equation 3, all of training",
     "reference_unseen": "equation 3, events unseen by the bias models",
@@ -68,29 +63,6 @@ def overlap_notes(splits: Mapping[str, Sequence[Event]]) -> list[str]:
         f"{shared} {split} events have a training event's image or, having none, its text."
         for split in ("val", "test")
         if (shared := sum(event.group in trained_on for event in splits[split]))
-    ]
-
-
-def audit(
-    training: Usable, validation: Usable, generations: Mapping[str, Sequence[Generation]]
-) -> list[CoOccurrence]:
-    nouns = cache(lambda text: tuple(count_nouns([text])))
-
-    def objects(event: Event) -> Collection[str]:
-        regions = (training if event.split == "train" else validation).regions
-        return set(regions.images[event.image].names) - {""} if regions and event.image else ()
-
-    finders: dict[str, Callable[[Event], Collection[str]]] = {
-        "image": objects,
-        "event": lambda event: nouns(event.text),
-        "place": lambda event: nouns(event.place),
-    }
-    return [
-        found
-        for modality, finder in finders.items()
-        for found in co_occurrences(
-            modality, finder, training.events, validation.events, generations, _AUDITED
-        )
     ]
 
 

@@ -3,17 +3,18 @@
 import json
 from collections.abc import Mapping, Sequence
 from functools import partial
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
 
 from deconfound.data.visualcomet import Generation, annotation_records, as_json, generation_records
 from deconfound.ddnet.routing import shares
-from deconfound.evaluation.captions import score_generations
 from deconfound.memory import remember
 from deconfound.pipelines.ddnet import report
 from deconfound.pipelines.ddnet.compare import GENERATIONS, REFERENCES
 from deconfound.pipelines.ddnet.generation import Written, generate, rank
+from deconfound.pipelines.ddnet.measures import measure
 from deconfound.pipelines.ddnet.plan import Plan, prepare
 from deconfound.pipelines.ddnet.regions import Usable, faults_file, region_table, usable_events
 from deconfound.pipelines.ddnet.training import Training
@@ -21,7 +22,9 @@ from deconfound.pipelines.method import Fitted, Outcome
 from deconfound.runtime.arrays import read_folder
 from deconfound.runtime.engine import Engine
 from deconfound.runtime.records import Record
-from deconfound.runtime.worker import Worker
+
+if TYPE_CHECKING:
+    from deconfound.runtime.worker import Worker
 
 __all__ = ["extract", "fit", "prepare", "run"]
 
@@ -48,23 +51,20 @@ def run(plan: Plan, engine: Engine) -> Outcome:
     wants_baseline = plan.job.evaluate.baseline and plan.job.ddnet.routing != "none"
     trainings = train(plan, usable["train"], engine, ["baseline"] * wants_baseline + ["ddnet"])
 
-    written, rows, notes = {}, {}, []
+    written, ranked = {}, {}
     for row, training in trainings.items():
         events = val + test if row == "ddnet" else val
         written[row] = generate(plan, training.model, events, regions, engine)
-        ranking, ranking_notes = rank(plan, training.model, val, regions, engine)
-        engine.report("Scoring the generations")
-        scores = score_generations(_flat(written[row][: len(val)]), val, usable["train"].events)
-        rows[row] = scores.metrics | ranking
-        notes += scores.notes + ranking_notes
+        ranked[row] = rank(plan, training.model, val, regions, engine)
     on_test = written["ddnet"][len(val) :]
     written = {row: own[: len(val)] for row, own in written.items()}
     generations = {row: _flat(own) for row, own in written.items()}
-    audited = report.audit(usable["train"], usable["val"], generations)
-    for row, metrics in rows.items():
-        metrics["audit/lean"] = (
-            float(np.mean([one.lean(row) for one in audited])) if audited else None
-        )
+    scores, audited = measure(usable["train"], usable["val"], generations, engine)
+    rows, notes = {}, []
+    for row, (ranking, ranking_notes) in ranked.items():
+        lean = float(np.mean([one.lean(row) for one in audited])) if audited else None
+        rows[row] = scores[row].metrics | ranking | {"audit/lean": lean}
+        notes += scores[row].notes + ranking_notes
 
     files = {
         GENERATIONS[row]: as_json(generation_records(own, val)) for row, own in generations.items()
@@ -98,7 +98,7 @@ def train(plan: Plan, usable: Usable, engine: Engine, rows: Sequence[str]) -> di
     return trainings
 
 
-def _in_turn(trainings: Sequence[Training], worker: Worker) -> None:
+def _in_turn(trainings: Sequence[Training], worker: "Worker") -> None:
     for training in trainings:
         training(worker)
 

@@ -1,32 +1,79 @@
-"""DDNet's training phases, which share one start of the workers: dictionaries, bias, generator."""
+"""Where DDNet's training is stored, and what the driver reads of it. `phases` does the work."""
 
 from dataclasses import dataclass
-from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import torch
 
 from deconfound import hub, storage
-from deconfound.ddnet import confounders, saved
-from deconfound.ddnet.backbone import build_generator
+from deconfound.data.events import Event
+from deconfound.ddnet import confounders
 from deconfound.ddnet.confounders import Dictionary
-from deconfound.ddnet.examples import EncodedEvents
-from deconfound.ddnet.objective import SentenceObjective
-from deconfound.ddnet.routing import ONE_HOT, Policy, dictionaries_for, needs_bias_models, shares
+from deconfound.ddnet.region_store import RegionStore
+from deconfound.ddnet.routing import dictionaries_for, needs_bias_models
 from deconfound.ddnet.settings import Modality
-from deconfound.kernels import with_fast_linear
-from deconfound.pipelines.ddnet.bias import BiasStage, TrainingData
 from deconfound.pipelines.ddnet.generation import StoredModel
 from deconfound.pipelines.ddnet.job import DdnetJob
 from deconfound.pipelines.ddnet.plan import Plan, cut_holdout, modalities_of
 from deconfound.pipelines.ddnet.regions import Usable
-from deconfound.runtime import loop
-from deconfound.runtime.records import Point, Record
-from deconfound.runtime.worker import Worker
+from deconfound.runtime.records import History, Point, Record
+from deconfound.runtime.settings import TrainSettings
 from deconfound.runtime.workspace import Entry, Workspace
 
-_MODEL = "model"
+if TYPE_CHECKING:
+    from deconfound.runtime.worker import Worker
+
+FORMAT = 1
+MODEL = "model"
+
+
+@dataclass(frozen=True)
+class TrainingData:
+    """Everything that training may see. Every event has a sentence."""
+
+    events: list[Event]
+    holdout: list[Event]
+    regions: RegionStore | None
+    modalities: list[Modality]
+    key: str
+    """Stands for the events, the holdout and their regions."""
+
+    def by_event(self, by_sentence: np.ndarray) -> list[np.ndarray]:
+        return np.split(by_sentence, np.cumsum([len(e.sentences()) for e in self.events])[:-1])
+
+
+@dataclass(frozen=True)
+class BiasEntries:
+    """They depend neither on the backbone, nor on N, nor on the routing."""
+
+    models: dict[Modality, Entry]
+    entry: Entry
+
+    @classmethod
+    def locate(cls, job: DdnetJob, data: TrainingData, workspace: Workspace) -> "BiasEntries":
+        identity = {
+            "data": data.key,
+            "bias": job.bias.model_dump(),
+            "lengths": job.ddnet.lengths.model_dump(),
+            "train": bias_settings(job).identity,
+            "seed": job.seed,
+        }
+        models = {
+            modality: workspace.entry("bias-scores", FORMAT, modality=modality, **identity)
+            for modality in data.modalities
+        }
+        return cls(models, workspace.entry("routes", FORMAT, **identity))
+
+
+def bias_settings(job: DdnetJob) -> TrainSettings:
+    return TrainSettings(
+        workers=job.train.workers,
+        precision=job.train.precision,
+        checkpoint_seconds=job.train.checkpoint_seconds,
+        epochs=job.bias.epochs,
+        batch_size=job.bias.batch_size,
+        learning_rate=job.bias.learning_rate,
+    )
 
 
 @dataclass(frozen=True)
@@ -39,7 +86,7 @@ class Training:
     text_encoder: hub.Pinned | None
     region_source: dict[str, Any] | None
     dictionaries: dict[Modality, Entry]
-    bias: BiasStage | None
+    bias: BiasEntries | None
     entry: Entry
     row: str
     """`ddnet`, or `baseline` for the same job with routing `none`."""
@@ -61,10 +108,10 @@ class Training:
         dictionaries = {name: _dictionary_entry(plan, data, name, workspace) for name in used}
         bias = None
         if needs_bias_models(job.ddnet.routing, used):
-            bias = BiasStage.locate(job, data, workspace)
+            bias = BiasEntries.locate(job, data, workspace)
         entry = workspace.entry(
             "ddnet",
-            saved.FORMAT,
+            FORMAT,
             data=data.key,
             backbone=plan.backbone.identity,
             lengths=job.ddnet.lengths.model_dump(),
@@ -92,25 +139,23 @@ class Training:
     def model(self) -> StoredModel:
         result = self.entry.result()
         assert result is not None, "training comes first"
-        return StoredModel(self.entry.path(_MODEL), result["weights"])
+        return StoredModel(self.entry.path(MODEL), result["weights"])
 
-    def __call__(self, worker: Worker) -> None:
-        for modality, entry in self.dictionaries.items():
-            worker.once(entry, partial(self._build_dictionary, modality, worker))
-        if self.bias:
-            self.bias.run(worker)
-        worker.once(self.entry, partial(self._fine_tune, worker))
+    def __call__(self, worker: "Worker") -> None:
+        from deconfound.pipelines.ddnet import phases
+
+        phases.run(self, worker)
 
     def record(self) -> Record:
         """For MLflow, from the stored results. `holdout_loss` is the kept epoch's."""
         result = self.entry.result()
         assert result is not None, "training comes first"
-        history = loop.History(result["epochs"])
+        history = History(result["epochs"])
         curves = {self.row: history.epochs}
         metrics = {**history.best, "best_epoch": history.best_epoch}
         metrics |= {"events/train": len(self.data.events), "events/holdout": len(self.data.holdout)}
         files = {}
-        for modality, dictionary in self._read_dictionaries().items():
+        for modality, dictionary in self.read_dictionaries().items():
             metrics[f"confounders/{modality}"] = len(dictionary.names)
             metrics[f"routes/train/{modality}"] = result["shares"][modality]
             files[f"confounders/{modality}.csv"] = dictionary.as_csv()
@@ -127,64 +172,9 @@ class Training:
         ]
         return Record(metrics=metrics, points=points, files=files)
 
-    def _build_dictionary(self, modality: Modality, worker: Worker) -> dict[str, Any]:
-        if not worker.is_first:
-            return {}
-        worker.report(f"Building the {modality} dictionary")
-        size, events = confounders.stored_size(self.job.ddnet.confounders), self.data.events
-        if modality == "image":
-            assert self.data.regions
-            images = [event.image for event in events if event.image]
-            dictionary = confounders.image_dictionary(images, self.data.regions, size)
-        else:
-            assert self.text_encoder
-            texts = [event.text if modality == "event" else event.place for event in events]
-            dictionary = confounders.text_dictionary(texts, self.text_encoder, size, worker.device)
-        dictionary.save(self.dictionaries[modality])
-        return {"size": len(dictionary.names)}
-
-    def _read_dictionaries(self) -> dict[Modality, Dictionary]:
+    def read_dictionaries(self) -> dict[Modality, Dictionary]:
         size = self.job.ddnet.confounders
         return {name: Dictionary.load(own).head(size) for name, own in self.dictionaries.items()}
-
-    def _fine_tune(self, worker: Worker) -> dict[str, Any]:
-        job, data, lengths = self.job, self.data, self.job.ddnet.lengths
-        entries = {name: torch.tensor(d.entries) for name, d in self._read_dictionaries().items()}
-        width = data.regions.width if data.regions else 0
-        model = build_generator(self.backbone, lengths, width, entries, job.seed)
-        router = self.bias.read_router() if self.bias else None
-        policy = Policy(job.ddnet.routing, tuple(entries), job.seed, router)
-        if self.bias and job.ddnet.routing == "reference":
-            routes = data.by_event(ONE_HOT[self.bias.read_routes()["routes"]])
-        else:
-            routes = policy.sentence_routes(data.events, data.regions)
-        objective = SentenceObjective(
-            with_fast_linear(model).to(worker.device),
-            EncodedEvents(data.events, model.vocabulary, lengths, data.regions),
-            EncodedEvents(data.holdout, model.vocabulary, lengths, data.regions),
-            routes,
-            policy.sentence_routes(data.holdout, data.regions),
-        )
-        decisive = self.row == "ddnet"
-        history = loop.fit(
-            objective,
-            job.train,
-            worker,
-            self.entry,
-            phase=self.row,
-            seed=job.seed,
-            decisive=decisive,
-        )
-        if not worker.is_first:
-            return {}
-        files = saved.TrainedModel(model, policy, job.ddnet, self.region_source).files()
-        for name, content in files.items():
-            self.entry.write(f"{_MODEL}/{name}", content)
-        return {
-            "epochs": history.epochs,
-            "shares": shares(np.concatenate(routes)),
-            "weights": saved.digest(self.entry.path(_MODEL)),
-        }
 
 
 def _dictionary_entry(

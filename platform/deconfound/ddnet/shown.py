@@ -1,0 +1,28 @@
+"""Which of an event's inputs and boxes a model is shown."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from deconfound.data.boxes import PERSON
+from deconfound.data.events import MAX_TAG, Event, tags_in
+from deconfound.ddnet.region_store import RegionStore, StoredImage
+from deconfound.ddnet.settings import MODALITIES
+
+
+def shown_tags(image: StoredImage, event_text: str, most: int) -> list[int]:
+    """The boxes that a model sees: those that the event names, then the other people.
+
+    VisualCOMET's loader also takes the people named in the references, which gives them away.
+    """
+    people = [tag for tag, name in enumerate(image.names[:MAX_TAG], 1) if name == PERSON]
+    named = [tag for tag in tags_in(event_text) if image.has(tag)]
+    return sorted(list(dict.fromkeys(named + people))[:most])
+
+
+def present_modalities(events: Sequence[Event], regions: RegionStore | None) -> np.ndarray:
+    """(events, 3): which of image, event and place each one has."""
+    flags = [
+        (bool(regions and event.image), bool(event.text), bool(event.place)) for event in events
+    ]
+    return np.array(flags, bool).reshape(len(events), len(MODALITIES))

@@ -1,0 +1,88 @@
+"""DDNet's training, as it runs on a worker: dictionaries, bias models, then the generator."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+
+from deconfound.ddnet import confounders, saved
+from deconfound.ddnet.backbone import build_generator
+from deconfound.ddnet.examples import EncodedEvents
+from deconfound.ddnet.objective import SentenceObjective
+from deconfound.ddnet.routing import ONE_HOT, Policy, shares
+from deconfound.ddnet.settings import Modality
+from deconfound.ddnet.word_features import embed_words
+from deconfound.kernels import with_fast_layers
+from deconfound.pipelines.ddnet.bias import BiasStage
+from deconfound.pipelines.ddnet.training import MODEL, Training
+from deconfound.runtime import loop
+from deconfound.runtime.worker import Worker
+
+
+def run(training: Training, worker: Worker) -> None:
+    for modality, entry in training.dictionaries.items():
+        worker.once(entry, partial(_build_dictionary, training, modality, worker))
+    bias = None
+    if training.bias:
+        bias = BiasStage(training.job, training.data, training.bias.models, training.bias.entry)
+        bias.run(worker)
+    worker.once(training.entry, partial(_fine_tune, training, bias, worker))
+
+
+def _build_dictionary(training: Training, modality: Modality, worker: Worker) -> dict[str, Any]:
+    if not worker.is_first:
+        return {}
+    worker.report(f"Building the {modality} dictionary")
+    size, data = confounders.stored_size(training.job.ddnet.confounders), training.data
+    if modality == "image":
+        assert data.regions
+        images = [event.image for event in data.events if event.image]
+        dictionary = confounders.image_dictionary(images, data.regions, size)
+    else:
+        assert training.text_encoder
+        texts = [event.text if modality == "event" else event.place for event in data.events]
+        embed = partial(embed_words, encoder=training.text_encoder, device=worker.device)
+        dictionary = confounders.text_dictionary(texts, embed, size)
+    dictionary.save(training.dictionaries[modality])
+    return {"size": len(dictionary.names)}
+
+
+def _fine_tune(training: Training, bias: BiasStage | None, worker: Worker) -> dict[str, Any]:
+    job, data, entry = training.job, training.data, training.entry
+    entries = {name: torch.tensor(d.entries) for name, d in training.read_dictionaries().items()}
+    width, lengths = data.regions.width if data.regions else 0, job.ddnet.lengths
+    model = build_generator(training.backbone, lengths, width, entries, job.seed)
+    policy = Policy(
+        job.ddnet.routing, tuple(entries), job.seed, bias.read_router() if bias else None
+    )
+    if bias and job.ddnet.routing == "reference":
+        routes = data.by_event(ONE_HOT[bias.read_routes()["routes"]])
+    else:
+        routes = policy.sentence_routes(data.events, data.regions)
+    objective = SentenceObjective(
+        with_fast_layers(model).to(worker.device),
+        EncodedEvents(data.events, model.vocabulary, lengths, data.regions),
+        EncodedEvents(data.holdout, model.vocabulary, lengths, data.regions),
+        routes,
+        policy.sentence_routes(data.holdout, data.regions),
+    )
+    history = loop.fit(
+        objective,
+        job.train,
+        worker,
+        entry,
+        phase=training.row,
+        seed=job.seed,
+        judged="last" if training.row == "ddnet" else None,
+    )
+    if not worker.is_first:
+        return {}
+    files = saved.TrainedModel(model, policy, job.ddnet, training.region_source).files()
+    for name, content in files.items():
+        entry.write(f"{MODEL}/{name}", content)
+    return {
+        "epochs": history.epochs,
+        "shares": shares(np.concatenate(routes)),
+        "weights": saved.digest(entry.path(MODEL)),
+    }
