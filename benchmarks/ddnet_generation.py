@@ -104,7 +104,8 @@ def main(argv: list[str] | None = None) -> dict[str, dict[str, float]]:
         in_batches(product, prompts[:1], settings)
         one_at_a_time(model, prompts[:1], settings)
         seconds, ours = timed(in_batches, product, prompts, settings)
-        stock_seconds, _ = timed(in_batches, model, prompts, settings)
+        with timing.stock_kernels():
+            stock_seconds, _ = timed(in_batches, product, prompts, settings)
         slow, theirs = timed(one_at_a_time, model, prompts, settings)
         padded, batched = timed(one_at_a_time, model, prompts, settings, _PADDED_BATCH)
         if differing := sum(not a == b == c for a, b, c in zip(ours, theirs, batched, strict=True)):

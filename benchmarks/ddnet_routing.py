@@ -16,6 +16,7 @@ from benchmarks.ddnet_small_models import write_backbone
 from deconfound.data.drawn_events import draw_events
 from deconfound.ddnet.settings import MODALITIES, Routing
 from deconfound.pipelines.ddnet import stages as ddnet
+from deconfound.pipelines.ddnet.bias import BiasStage
 from deconfound.pipelines.ddnet.job import DdnetJob
 from deconfound.pipelines.ddnet.plan import Plan
 from deconfound.pipelines.ddnet.regions import usable_events
@@ -55,7 +56,8 @@ def planted_shares(plan: Plan, engine: Engine) -> dict[str, float]:
         ]
         for split in ("train", "val")
     }
-    stored, events = training.bias.read_routes(), training.data.events
+    bias = BiasStage.of(training)
+    stored, events = bias.read_routes(), training.data.events
     routes = training.data.by_event(stored["routes"])
     right = np.array(
         [(r == planted["train"][e.index]).mean() for r, e in zip(routes, events, strict=True)]
@@ -65,7 +67,7 @@ def planted_shares(plan: Plan, engine: Engine) -> dict[str, float]:
         np.array([planted["train"][e.index] for e in events])[stored["unseen"]],
     )
     val = usable["val"]
-    chosen = training.bias.read_router().probabilities(val.events, val.regions).argmax(-1)
+    chosen = bias.read_router().probabilities(val.events, val.regions).argmax(-1)
     return {
         "equation 3, on events unseen by the bias models": right.mean(),
         **{

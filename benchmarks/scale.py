@@ -9,6 +9,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -34,19 +35,19 @@ class RandomScorer:
         return 2 * self._rng.normal(size=(len(asks), 5))
 
 
-def _write_questions(file: Path, count: int) -> None:
+def simulated_questions(count: int) -> Iterator[dict]:
     rng = np.random.default_rng(0)
-    with open(file, "w") as lines:
-        for i in range(count):
-            question, *options = (" ".join(words) for words in rng.choice(_WORDS, (6, 4)))
-            row = {"question": f"{question} {i}", "options": options, "answer": "ABCDE"[i % 5]}
-            print(json.dumps(row | {"group": i // 9, "context": f"video {i // 9}"}), file=lines)
+    for i in range(count):
+        question, *options = (" ".join(words) for words in rng.choice(_WORDS, (6, 4)))
+        row = {"question": f"{question} {i}", "options": options, "answer": "ABCDE"[i % 5]}
+        yield row | {"group": i // 9, "context": f"video {i // 9}"}
 
 
 def measure(count: int) -> dict:
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
-        _write_questions(folder / "questions.jsonl", count)
+        with open(folder / "questions.jsonl", "w") as lines:
+            lines.writelines(f"{json.dumps(row)}\n" for row in simulated_questions(count))
         job = {
             "method": "dcvc",
             "data": {"train": folder / "questions.jsonl", "val_fraction": 0.1},

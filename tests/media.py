@@ -22,10 +22,12 @@ def write_video(path, count=40, codec="libx264", stamps=None, tone=False, rotati
     """Ten frames a second, unless `stamps` gives each one's time in tenths."""
     Path(path).parent.mkdir(parents=True, exist_ok=True)
     with av.open(str(path), "w") as container:
-        stream = container.add_stream(codec, 10, options={"g": "8", "crf": "10"})
-        stream.width, stream.height = 64, 48
-        stream.pix_fmt = "gray" if codec == "gif" else "yuv420p"
-        stream.bit_rate = 0 if "av1" in codec else 2_000_000
+        quality = {} if codec in ("gif", "mpeg4") else {"crf": "10"}
+        stream = container.add_stream(codec, 10, options={"g": "8"} | quality)
+        encoder = stream.codec_context
+        encoder.width, encoder.height = 64, 48
+        encoder.pix_fmt = "gray" if codec == "gif" else "yuv420p"
+        encoder.bit_rate = 0 if "av1" in codec else 2_000_000
         if rotation:
             stream.set_display_rotation(rotation)
         sound = container.add_stream("aac", 16000, layout="mono") if tone else None

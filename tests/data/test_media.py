@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import av
 import numpy as np
 import pytest
@@ -26,6 +28,13 @@ def test_frames_are_evenly_spaced(tmp_path, name, codec):
     clip = read_video(write_video(tmp_path / name, codec=codec), 4)
     assert numbers(clip.frames) == [5, 15, 25, 35]
     assert clip.duration == pytest.approx(4) and clip.seconds == pytest.approx([0.5, 1.5, 2.5, 3.5])
+
+
+def test_a_title_that_is_not_utf8_does_no_harm(tmp_path):
+    whole = Path(write_video(tmp_path / "v.mp4")).read_bytes()
+    assert b"Lavf" in whole
+    (tmp_path / "v.mp4").write_bytes(whole.replace(b"Lavf", b"caf\xe9"))
+    assert numbers(read_video(str(tmp_path / "v.mp4"), 4).frames) == [5, 15, 25, 35]
 
 
 def test_spacing_is_in_time_when_the_rate_varies(tmp_path):

@@ -9,7 +9,7 @@ from PIL import Image
 
 from deconfound import hub
 from deconfound.ddnet import vision
-from deconfound.ddnet.pictures import PickleImporter, Picture
+from deconfound.ddnet.pictures import COLUMNS, PickleImporter, Picture, region_rows
 from deconfound.ddnet.regions import RegionExtractor
 from deconfound.ddnet.settings import FASTER_RCNN, RegionSettings
 from deconfound.errors import InputError, MediaError
@@ -31,8 +31,8 @@ def write_picture(folder, name, colours, boxes=(LEFT, RIGHT), size=(128, 64), st
 
 def features(extractor, pictures):
     rows = list(extractor.compute(map(extractor.load, pictures)))
-    table = pa.Table.from_pylist(rows, pa.schema([("key", pa.string()), *pictures.COLUMNS]))
-    return {key: own[:, :-4].astype(float) for key, own in pictures.region_rows(table)}
+    table = pa.Table.from_pylist(rows, pa.schema([("key", pa.string()), *COLUMNS]))
+    return {key: own[:, :-4].astype(float) for key, own in region_rows(table)}
 
 
 @pytest.fixture

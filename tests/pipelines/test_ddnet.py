@@ -16,6 +16,7 @@ from deconfound.pipelines.ddnet import check as ddnet_check
 from deconfound.pipelines.ddnet import compare as ddnet_compare
 from deconfound.pipelines.ddnet import predict as ddnet_predict
 from deconfound.pipelines.ddnet import stages as ddnet
+from deconfound.pipelines.ddnet.bias import BiasStage
 from deconfound.pipelines.job import load_job
 from deconfound.runtime.engine import Engine
 from deconfound.runtime.records import Point, Step
@@ -143,7 +144,7 @@ def test_only_training_under_reference_routing_uses_routes_from_references(bench
     (learned, learned_holdout), (reference, reference_holdout) = given[-2:]
     plan = bench.plan()
     usable = ddnet.usable_events(plan, bench.engine, ["train"])["train"]
-    stored = ddnet.Training.locate(plan, usable, bench.engine.workspace).bias.read_routes()
+    stored = BiasStage.of(ddnet.Training.locate(plan, usable, bench.engine.workspace)).read_routes()
     np.testing.assert_array_equal(np.concatenate(reference).argmax(1), stored["scores"].argmax(1))
     np.testing.assert_array_equal(reference_holdout, learned_holdout)
     assert not np.array_equal(reference, learned)

@@ -54,9 +54,10 @@ def write_clip(path: Path, frames: list[Image.Image], rate: int = _RATE) -> None
     path.parent.mkdir(parents=True, exist_ok=True)
     with av.open(str(path), "w") as container:
         stream = container.add_stream("mpeg4", rate)
-        stream.width, stream.height = frames[0].size
-        stream.bit_rate = 1_000_000
-        stream.codec_context.thread_count = 1  # so that the bytes, and with them the keys, repeat
+        encoder = stream.codec_context
+        encoder.width, encoder.height = frames[0].size
+        encoder.bit_rate = 1_000_000
+        encoder.thread_count = 1  # so that the bytes, and with them the keys, repeat
         for image in frames:
             container.mux(stream.encode(av.VideoFrame.from_image(image)))
         container.mux(stream.encode())

@@ -90,8 +90,9 @@ def _index(container: Any, location: str) -> tuple[Any, np.ndarray, np.ndarray, 
     stream = next((s for s in container.streams.video if not s.disposition & cover), None)
     if stream is None or stream.codec_context is None:
         raise MediaError(f"{location}: has no video stream that can be decoded")
-    if stream.width * stream.height > MOST_PIXELS:
-        raise MediaError(f"{location}: frames of {stream.width}x{stream.height} are too large")
+    width, height = stream.codec_context.width, stream.codec_context.height
+    if width * height > MOST_PIXELS:
+        raise MediaError(f"{location}: frames of {width}x{height} are too large")
     # This filter walks each packet's structure, so it finds damage in frames that we skip.
     codec = stream.codec_context.codec.canonical_name
     walker = None

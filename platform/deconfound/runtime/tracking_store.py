@@ -74,6 +74,8 @@ def open_store(workspace: Workspace) -> Any:
 
     for name in ("mlflow", "alembic"):
         logging.getLogger(name).setLevel(logging.WARNING)
+    # It logs a traceback for each error that it also raises.
+    logging.getLogger("mlflow.store.db.utils").setLevel(logging.CRITICAL)
     if os.environ.get("MLFLOW_TRACKING_URI"):
         return MlflowClient(uri)
     root = Path(workspace.location)

@@ -21,7 +21,7 @@ from deconfound.ddnet.settings import MODALITIES, Modality
 from deconfound.ddnet.shown import present_modalities
 from deconfound.ddnet.vocabulary import Vocabulary
 from deconfound.pipelines.ddnet.job import DdnetJob
-from deconfound.pipelines.ddnet.training import TrainingData, bias_settings
+from deconfound.pipelines.ddnet.training import Training, TrainingData, bias_settings
 from deconfound.runtime import loop
 from deconfound.runtime.records import History
 from deconfound.runtime.worker import Worker
@@ -41,6 +41,11 @@ class BiasStage:
     data: TrainingData
     models: dict[Modality, Entry]
     entry: Entry
+
+    @classmethod
+    def of(cls, training: Training) -> "BiasStage":
+        assert training.bias, "this routing has no bias models"
+        return cls(training.job, training.data, training.bias.models, training.bias.entry)
 
     def run(self, worker: Worker) -> None:
         worker.once(self.entry, partial(self._detect, worker))

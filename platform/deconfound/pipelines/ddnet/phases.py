@@ -23,9 +23,8 @@ from deconfound.runtime.worker import Worker
 def run(training: Training, worker: Worker) -> None:
     for modality, entry in training.dictionaries.items():
         worker.once(entry, partial(_build_dictionary, training, modality, worker))
-    bias = None
-    if training.bias:
-        bias = BiasStage(training.job, training.data, training.bias.models, training.bias.entry)
+    bias = BiasStage.of(training) if training.bias else None
+    if bias:
         bias.run(worker)
     worker.once(training.entry, partial(_fine_tune, training, bias, worker))
 

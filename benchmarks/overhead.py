@@ -1,0 +1,67 @@
+"""What Ray and MLflow add to a long job: `deconfound run` beside one plain process. Linux only.
+
+python -m benchmarks.overhead JOB [KEY=VALUE ...] --out FOLDER
+
+Both start together with empty workspaces, each on a core of its own, which Ray's helpers share.
+"""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from benchmarks import timing
+from deconfound.pipelines import outputs
+from deconfound.pipelines.commands import method_of
+from deconfound.pipelines.job import load_job
+from deconfound.runtime.engine import Engine
+from deconfound.runtime.workspace import Workspace
+
+_ONE_CORE = ("extract.workers=1", "extract.cpus=1", "train.cpus=1")
+
+
+def run_plainly(file: str, overrides: list[str], out: Path) -> None:
+    job, workspace = load_job(file, overrides), Workspace.open(None)
+    plan = method_of(job).prepare(job, workspace, training=True)
+    outputs.write(str(out), outputs.assemble(plan, method_of(job).run(plan, Engine(workspace)), ""))
+
+
+def _side(core: int, workspace: Path, out: Path, *words: str) -> tuple[float, dict]:
+    variables = os.environ | {"DECONFOUND_WORKSPACE": str(workspace), "OMP_NUM_THREADS": "1"}
+    command = ["taskset", "-c", str(core), sys.executable, "-m", *words, "--out", str(out)]
+    seconds, _ = timing.timed(lambda: subprocess.run(command, env=variables, check=True))
+    return seconds, json.loads((out / "metrics.json").read_text())["rows"]
+
+
+def measure(file: str, overrides: list[str], out: Path) -> dict:
+    job, cores = [file, *overrides, *_ONE_CORE], sorted(os.sched_getaffinity(0))
+    with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(2) as pool:
+        folder, itself = Path(scratch), ("benchmarks.overhead", "--plain")
+        plain = pool.submit(_side, cores[0], folder / "a", folder / "out", *itself, *job)
+        whole = pool.submit(_side, cores[-1], folder / "b", out, "deconfound", "run", *job)
+        (baseline, expected), (seconds, found) = plain.result(), whole.result()
+    pairs = [
+        (value, found[row][name])
+        for row, metrics in expected.items()
+        for name, value in metrics.items()
+        if value is not None
+    ]
+    gap = timing.largest_gap(*zip(*pairs, strict=True), 1e-3)
+    return timing.compared(baseline, seconds, gap) | {"overhead": seconds / baseline - 1}
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("job")
+    parser.add_argument("overrides", nargs="*")
+    parser.add_argument("--out", type=Path, required=True, help="for the command's outputs")
+    parser.add_argument("--plain", action="store_true", help=argparse.SUPPRESS)
+    options = parser.parse_args()
+    if options.plain:
+        run_plainly(options.job, options.overrides, options.out)
+    else:
+        timing.show({"overhead": measure(options.job, options.overrides, options.out)})
