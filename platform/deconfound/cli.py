@@ -1,5 +1,7 @@
 """The command line. Each command parses, calls one function and prints."""
 
+import atexit
+import gc
 import json
 import signal
 import sys
@@ -168,6 +170,9 @@ def examples(folder: Annotated[str, typer.Argument(metavar="DIR")] = ".") -> Non
 
 
 def main() -> None:
+    # Collecting garbage during imports and at exit takes a sixth of a short command's time.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     # A cluster stops a job with SIGTERM, which should close its runs as Ctrl-C does.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
