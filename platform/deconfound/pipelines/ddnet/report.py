@@ -117,7 +117,12 @@ def routes_section(metrics: Mapping[str, float]) -> list[Section]:
     for modality in modalities:
         shares = [shown("share", metrics[f"routes/{name}/{modality}"]) for name in columns]
         table.append([modality, str(metrics[f"confounders/{modality}"]), *shares])
-    text = ["Each dictionary's share of the routes, in percent."]
+    text = [
+        "A dictionary holds one input's most frequent objects or nouns, the confounders. A "
+        "sentence's route is the dictionary that it is debiased with, and the table gives each "
+        "one's share, in percent. The paper's equation 3 picks the input that alone best predicts "
+        "the reference sentence."
+    ]
     if "router/accuracy" in metrics:
         text.append(
             f"From the inputs alone, the router agrees with equation 3 on "
