@@ -10,6 +10,7 @@ from transformers.modeling_outputs import BaseModelOutput
 
 from deconfound.data.events import RELATIONS
 from deconfound.ddnet import search
+from deconfound.ddnet.branching import make_branching
 from deconfound.ddnet.model import Generator
 from deconfound.ddnet.packing import Context, Example, Row, lay_out
 from deconfound.ddnet.settings import DecodingSettings
@@ -30,8 +31,8 @@ def generate(
     model: Generator, prompts: Sequence[Prompt], settings: DecodingSettings
 ) -> search.Sentences:
     """The tokens of each event's sentences for each relation: entry 3 × event + relation."""
-    stepper = _stepper(model, prompts)
     end, limit, count = model.vocabulary.end, settings.max_tokens, settings.sentences
+    stepper = _stepper(model, prompts, limit)
     if settings.strategy == "greedy":
         return search.greedy(stepper, end, limit)
     if settings.strategy == "beam":
@@ -41,10 +42,12 @@ def generate(
     return search.nucleus(stepper, end, settings.top_p, torch.from_numpy(np.concatenate(draws)))
 
 
-def _stepper(model: Generator, prompts: Sequence[Prompt]) -> search.Stepper:
+def _stepper(model: Generator, prompts: Sequence[Prompt], limit: int) -> search.Stepper:
     if model.encoder_decoder:
         return _EncoderDecoderStepper(model, prompts)
-    return _CausalStepper(model, prompts) if model.packs else _UncachedStepper(model, prompts)
+    if model.packs:
+        return _CausalStepper(model, prompts, limit)
+    return _UncachedStepper(model, prompts)
 
 
 class _CachedStepper:
@@ -74,6 +77,10 @@ class _CachedStepper:
 
 
 class _CausalStepper(_CachedStepper):
+    def __init__(self, model: Generator, prompts: Sequence[Prompt], limit: int) -> None:
+        super().__init__(model, prompts)
+        self.limit = limit
+
     def start(self) -> Tensor:
         rows = lay_out([Row(context) for context in self.contexts], pad_left=True)
         rows = rows.to(self.model.device)
@@ -87,6 +94,7 @@ class _CausalStepper(_CachedStepper):
                 position_ids=rows.positions,
                 use_cache=True,
             ).cache
+        make_branching(self.cache, self.limit)
         routes = self.routes
         self.follow(self.events)
         self.routes = routes
