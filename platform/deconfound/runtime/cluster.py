@@ -23,6 +23,31 @@ QUIET_LIBRARIES = {
 }
 
 
+KEEPING_MEMORY = {
+    "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
+    "MALLOC_TOP_PAD_": str(64 << 20),
+    "MALLOC_TRIM_THRESHOLD_": str(256 << 20),
+}
+"""Else glibc returns a layer's memory to the system, and the next layer faults it in again."""
+
+_LEAN_HEAD = {
+    # A worker that is started ahead lacks our variables, so it would never be used.
+    "RAY_enable_worker_prestart": "0",
+    "RAY_prestart_worker_first_driver": "0",
+    # By default, any other program on the machine takes nearly all of a worker's core.
+    "RAY_worker_niceness": "0",
+    # These feed the dashboard, which is off.
+    "RAY_enable_metrics_collection": "0",
+    "RAY_enable_timeline": "0",
+    "RAY_event_stats": "0",
+    "RAY_task_events_report_interval_ms": "0",
+}
+
+
+def _unless_set(variables: Mapping[str, str]) -> dict[str, str]:
+    return {name: os.environ.get(name, value) for name, value in variables.items()}
+
+
 def private_environment() -> dict[str, str]:
     """Variables, to be set before Ray is imported, that keep a head on loopback and silent."""
     return {
@@ -72,6 +97,7 @@ def connect(verbose: bool = False) -> Iterator[bool]:
     address = os.environ.get("RAY_ADDRESS") or "local"
     embedded = address == "local"
     for_workers = {"RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.2", **QUIET_LIBRARIES}
+    for_workers |= _unless_set(KEEPING_MEMORY)
     with ExitStack() as stack:
         # Ray announces a change to its handling of GPU variables unless this is set.
         stack.enter_context(environment({"RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0"}))
@@ -93,7 +119,7 @@ def connect(verbose: bool = False) -> Iterator[bool]:
             for_workers["RAY_TRAIN_ENABLE_PREEMPTION_WATCHER"] = "0"  # a process less to start
             home = stack.enter_context(private_home())
             stack.callback(ray.shutdown)
-            with environment({"HOME": home}), starting:
+            with environment({"HOME": home} | _unless_set(_LEAN_HEAD)), starting:
                 runtime_env = {"env_vars": for_workers}
                 ray.init("local", include_dashboard=False, runtime_env=runtime_env, **options)
         else:

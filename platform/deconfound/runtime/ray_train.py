@@ -12,12 +12,14 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import ray
 import ray.train
+from ray import cloudpickle
 from ray.train.backend import Backend, BackendConfig
 from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from deconfound.errors import DeconfoundError
 from deconfound.runtime.capacity import Allocation
+from deconfound.runtime.mailbox import Mailbox
 from deconfound.runtime.records import Event, Step
 from deconfound.runtime.remote_errors import portable
 from deconfound.runtime.visibility import Probe
@@ -50,20 +52,6 @@ class _Finished:
     value: Any
 
 
-class _Mailbox:
-    """An actor through which workers reach the driver."""
-
-    def __init__(self) -> None:
-        self._messages: list[Any] = []
-
-    def put(self, message: Any) -> None:
-        self._messages.append(message)
-
-    def take(self) -> list[Any]:
-        messages, self._messages = self._messages, []
-        return messages
-
-
 def train(
     function: Callable[["Worker"], T],
     allocation: Allocation,
@@ -73,7 +61,7 @@ def train(
 ) -> T:
     """Workers that die are started again, and go on from their phase's checkpoint."""
     here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
-    mailbox = ray.remote(num_cpus=0, scheduling_strategy=here)(_Mailbox).remote()
+    mailbox = ray.remote(num_cpus=0, scheduling_strategy=here)(Mailbox).remote()
     with tempfile.TemporaryDirectory(prefix="deconfound-", ignore_cleanup_errors=True) as scratch:
         trainer = DataParallelTrainer(
             _work,
@@ -122,7 +110,7 @@ def _fit(trainer: Any, mailbox: Any, listener: Callable[[Event], None]) -> list[
     while is_running:
         fitting.join(_STEP_SECONDS)
         is_running = fitting.is_alive()
-        for message in ray.get(mailbox.take.remote()):
+        for message in map(cloudpickle.loads, ray.get(mailbox.take.remote())):
             if isinstance(message, _Finished | DeconfoundError):
                 outcomes.append(message)
             else:
@@ -140,13 +128,16 @@ def _work(config: dict[str, Any]) -> None:
     rank, count = context.get_world_rank(), context.get_world_size()
     sent = 0.0
 
+    def post(message: Any) -> Any:
+        return mailbox.put.remote(cloudpickle.dumps(message))
+
     def send(event: Event) -> None:
         nonlocal sent
         if isinstance(event, Step) and event.done < event.total:
             if time.monotonic() - sent < _STEP_SECONDS:
                 return
             sent = time.monotonic()
-        mailbox.put.remote(event)
+        post(event)
 
     try:
         config["probe"].check()
@@ -161,12 +152,12 @@ def _work(config: dict[str, Any]) -> None:
             _meet(rank, count, device.type, config["meeting_folder"])
         value = ray.get(config["function"])(Worker(device, send, rank, count))
     except Exception as error:
-        ray.get(mailbox.put.remote(portable(error)))
+        ray.get(post(portable(error)))
         if count > 1:  # only a failure makes Ray stop the peers, who may be waiting for this one
             raise
     else:
         if rank == 0:
-            ray.get(mailbox.put.remote(_Finished(value)))
+            ray.get(post(_Finished(value)))
         if count > 1:
             torch.distributed.destroy_process_group()
 
