@@ -29,7 +29,7 @@ COLUMNS = pa.schema(
 )
 FILE_FIELDS = ("video", "image", "audio", "subtitles")
 BLIND = Context()
-_TEXT_PROMPTS_TOGETHER = 64
+_TEXT_PROMPTS_TOGETHER = 32
 
 Request = tuple[Context, Ask]
 

@@ -103,19 +103,18 @@ class ShardWriter:
 
 
 def make_shards(units: Sequence[Unit], shard_rows: int, workers: int) -> list[list[Unit]]:
-    """Runs of whole units, made smaller if that keeps several workers evenly busy."""
-    total = sum(len(unit.keys) for unit in units)
-    rows = max(shard_rows, total // _MOST_SHARDS)
-    if workers > 1:
-        rows = min(rows, max(1, total // (4 * workers)))
+    """Runs of whole units. For several workers the last ones shrink, so that all end together."""
+    left = sum(len(unit.keys) for unit in units)
+    most = max(shard_rows, left // _MOST_SHARDS)
     shards: list[list[Unit]] = []
-    filled = rows
+    room = 0
     for unit in units:
-        if filled >= rows:
+        if room <= 0:
             shards.append([])
-            filled = 0
+            room = most if workers == 1 else min(most, left // (4 * workers))
         shards[-1].append(unit)
-        filled += len(unit.keys)
+        room -= len(unit.keys)
+        left -= len(unit.keys)
     return shards
 
 
