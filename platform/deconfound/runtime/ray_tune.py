@@ -22,8 +22,9 @@ from deconfound.runtime.trials import Attempt, Logged, Trial, mean_objective, st
 Evaluate = Callable[[Setting, int, Callable[[Event], None]], tuple[float, Record]]
 """Trains a setting under a seed, telling the listener its curves. Gives the objective."""
 
-_RUNGS = {1: ("first", 0.25), 2: ("last", 0.25), 4: ("last", 0.5)}
-"""By ASHA's time, the phase and the share of it at which the worse half of the trials stop."""
+_ONE_IN = 3
+_RUNGS = {1: ("first", 0.25), _ONE_IN: ("last", 0.25), _ONE_IN**2: ("last", 0.5)}
+"""By ASHA's time, the phase and the share of it past which only the best trials go on."""
 _QUIET_TUNE = {
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
     "TUNE_DISABLE_SIGINT_HANDLER": "1",
@@ -88,7 +89,12 @@ def search(
         how, grid = {}, {"setting": tune.grid_search(plan.grid)}
     if stops_early:
         how["scheduler"] = ASHAScheduler(
-            "rung", "objective", "min", max_t=max(_RUNGS) + 1, grace_period=1, reduction_factor=2
+            "rung",
+            "objective",
+            "min",
+            max_t=max(_RUNGS) + 1,
+            grace_period=1,
+            reduction_factor=_ONE_IN,
         )
     bundle = {"CPU": allocation.cpus, "GPU": allocation.gpus} if allocation.cpus else {"memory": 1}
     collector = _Collector(lambda config, logged: finished(setting_of(config), logged), seeds[0])
