@@ -1,6 +1,6 @@
 """Reads the questions that a job's `data` section describes."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import compress, islice
 
@@ -26,11 +26,20 @@ class QuestionSet:
 
 def read_questions(data: QuestionData, training: bool) -> QuestionSet:
     """With `training`, there will be labelled training questions and a validation split."""
+    return arrange(read_splits(data), data, training)
+
+
+def read_splits(data: QuestionData) -> dict[str, list[Question]]:
+    """Each file's questions, as they stand in it."""
     for key in ("root", "videos", "subtitles"):
         if (folder := getattr(data, key)) and not storage.is_folder(folder):
             raise InputError(f"data.{key}: {folder} is not a folder. Check the path.")
-    files = split_files(data)
-    splits = {split: read_file(file, split, data) for split, file in files.items()}
+    return {split: read_file(file, split, data) for split, file in split_files(data).items()}
+
+
+def arrange(read: Mapping[str, list[Question]], data: QuestionData, training: bool) -> QuestionSet:
+    """Divides, perturbs and thins what `read_splits` gave, and leaves that as it is."""
+    files, splits = split_files(data), dict(read)
     notes = [f"Only the first {data.limit} questions of each file are used."] if data.limit else []
     labelled = [split for split in ("train", "val") if split in splits]
     for split in labelled if training else []:

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from deconfound.data import faults
 from deconfound.data.overlap import shared_media, without_validation_copies
-from deconfound.data.question_sets import read_questions, split_files
+from deconfound.data.question_sets import arrange, read_splits
 from deconfound.data.question_settings import SPLITS
 from deconfound.data.questions import LETTERS, Context, Question
 from deconfound.dcvc.prompt import read_material
@@ -20,7 +20,8 @@ _NAMED = 5
 
 def check(job: DcvcJob, workspace: Workspace) -> Iterator[str]:
     """Lines for the user. Raises InputError where a run would stop."""
-    data = read_questions(job.data, training=False)
+    read = read_splits(job.data)
+    data = arrange(read, job.data, training=False)
     yield from data.notes
     for split in SPLITS:
         if part := [question for question in data.questions if question.split == split]:
@@ -38,11 +39,11 @@ def check(job: DcvcJob, workspace: Workspace) -> Iterator[str]:
         yield f"{count} questions have missing or unreadable media. A run leaves them out."
         yield from failures[1:]
     faults.check_limit(errors, len(errors), job.data.max_missing, "questions")
-    if not job.data.val_fraction and not {"train", "val"} <= split_files(job.data).keys():
+    if not job.data.val_fraction and not {"train", "val"} <= read.keys():
         remedy = "divides it by group" if job.data.format == "table" else "needs data.val_fraction"
         yield f"There is at most one labelled split. It can be extracted as it is; a run {remedy}."
     else:
-        without_validation_copies(read_questions(job.data, training=True).questions)
+        without_validation_copies(arrange(read, job.data, training=True).questions)
 
 
 def _describe_split(split: str, questions: Sequence[Question]) -> Iterator[str]:
