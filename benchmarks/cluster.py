@@ -8,11 +8,10 @@ import os
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Sequence
-from contextlib import closing
 from pathlib import Path
 
+import pyarrow.parquet as pq
 import yaml
 
 from benchmarks import timing
@@ -22,12 +21,11 @@ from deconfound.pipelines.job import changed, load_job
 from deconfound.pipelines.sweep_space import load_space
 from deconfound.runtime import search_space
 from deconfound.runtime.engine import Engine
-from deconfound.runtime.ray_engine import RayEngine
-from deconfound.runtime.records import Step
 from deconfound.runtime.workspace import Workspace
 
 SPACE = Path(__file__).parents[1] / "search_spaces/dcvc.yaml"
-TRIALS, SEPARATE_RUNS = 40, 5
+TRIALS = 40
+_TRAINED = ("calibrators", "trainings", "rounds")
 _AS_GOOD = 0.002
 """The sweep's best holdout NLL may be this much above the loop's."""
 
@@ -51,22 +49,22 @@ def logits_job(data: Path, folder: Path) -> Path:
     return folder / "job.yaml"
 
 
-def _optuna_loop(job_file: Path, workspace: Path) -> tuple[float, list[dict]]:
+def _optuna_loop(job_file: Path, workspace: Path) -> float:
     """Data and features stay in memory, and nothing is tracked or drawn."""
     import optuna
 
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     job, engine = load_job(job_file), Engine(Workspace.open(workspace))
-    space, settings = load_space(SPACE, job), []
+    space = load_space(SPACE, job)
     study = optuna.create_study(sampler=optuna.samplers.TPESampler(seed=0))
     with remembering({}):
         for _ in range(TRIALS):
             trial = study.ask(search_space.distributions(space))
-            settings.append(search_space.from_optuna(space, trial.params))
-            plan = dcvc.prepare(changed(job, settings[-1]), engine.workspace, training=True)
+            setting = search_space.from_optuna(space, trial.params)
+            plan = dcvc.prepare(changed(job, setting), engine.workspace, training=True)
             training, _ = dcvc.training_of(plan, dcvc.score(plan, engine), engine)
             study.tell(trial, training.run(engine).phases[-1].best["holdout_loss"])
-    return study.best_value, settings
+    return study.best_value
 
 
 def sweep(data: Path, folder: Path) -> dict:
@@ -74,19 +72,10 @@ def sweep(data: Path, folder: Path) -> dict:
     command(workspace, "run", job)  # stores the features that every side starts from
 
     def forget() -> None:
-        command(
-            workspace,
-            "workspace",
-            "--remove",
-            "calibrators",
-            "--remove",
-            "trainings",
-            "--remove",
-            "rounds",
-        )
+        command(workspace, "workspace", *(f"--remove={kind}" for kind in _TRAINED))
 
     forget()
-    plain, (best, settings) = timing.timed(_optuna_loop, job, workspace)
+    plain, best = timing.timed(_optuna_loop, job, workspace)
     forget()
     fast, _ = timing.timed(
         command, workspace, "sweep", job, SPACE, "--trials", TRIALS, "--out", folder / "out"
@@ -97,39 +86,24 @@ def sweep(data: Path, folder: Path) -> dict:
         )
     if found > best + _AS_GOOD:
         raise SystemExit(f"The sweep's best is {found:.4f}, and the loop's {best:.4f}.")
-    forget()
-    overrides = [
-        [f"{key}={value}" for key, value in setting.items()] for setting in settings[:SEPARATE_RUNS]
-    ]
-    separate = sum(timing.timed(command, workspace, "run", job, *words)[0] for words in overrides)
-    repeat, _ = timing.timed(command, workspace, "run", job, *overrides[0])
-    return timing.compared(plain, fast) | {
-        "best": found,
-        "baseline_best": best,
-        "ratio_separate_runs": separate * TRIALS / SEPARATE_RUNS / fast,
-        "repeated_run_seconds": repeat,
-    }
+    return timing.compared(plain, fast) | {"best": found, "baseline_best": best}
 
 
 def two_workers(data: Path, folder: Path) -> dict:
-    """From the stage's start to its last shard, with the start of Ray and of the models."""
+    """The whole command, with the start of Ray and of the models."""
     job = {
         "method": "dcvc",
-        "data": {"format": "socialiq", "root": str(data / "socialiq2"), "limit": 120},
+        "data": {"format": "socialiq", "root": str(data / "socialiq2"), "limit": 600},
         "scorer": {"model": "HuggingFaceTB/SmolVLM2-256M-Video-Instruct", "inputs": ["subtitles"]},
+        "extract": {"cpus": 1},
     }
+    (file := folder / "scoring.yaml").write_text(yaml.safe_dump(job))
 
     def extract(workers: int) -> tuple[float, list]:
-        workspace, steps = Workspace.open(folder / f"workers{workers}"), []
-        settings = load_job(job, {"extract.workers": workers, "extract.cpus": 1})
-
-        def listen(event: object) -> None:
-            if isinstance(event, Step):
-                steps.append(time.perf_counter())
-
-        with closing(RayEngine(workspace, listen)) as engine:
-            table, _ = dcvc.extract(dcvc.prepare(settings, workspace, training=False), engine)
-        return steps[-1] - steps[0], table["logp_full"].to_pylist()
+        out = folder / f"scores{workers}.parquet"
+        words = ("extract", file, f"extract.workers={workers}", "--out", out)
+        seconds, _ = timing.timed(command, folder / f"workers{workers}", *words)
+        return seconds, pq.read_table(out)["logp_full"].to_pylist()
 
     (one, expected), (two, found) = extract(1), extract(2)
     return timing.compared(one, two, timing.largest_gap(expected, found, 1e-4))

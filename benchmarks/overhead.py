@@ -1,8 +1,9 @@
 """What Ray and MLflow add to a long job: `deconfound run` beside one plain process. Linux only.
 
-python -m benchmarks.overhead JOB [KEY=VALUE ...] --out FOLDER
+python -m benchmarks.overhead JOB [KEY=VALUE ...] --out FOLDER [--one-core]
 
-Both start together with empty workspaces, each on a core of its own, which Ray's helpers share.
+Each side has an empty workspace, and the whole machine in its turn. With --one-core both start
+together, each on a core of its own, which Ray's helpers share.
 """
 
 import argparse
@@ -18,6 +19,7 @@ from benchmarks import timing
 from deconfound.pipelines import outputs
 from deconfound.pipelines.commands import method_of
 from deconfound.pipelines.job import load_job
+from deconfound.runtime.cluster import KEEPING_MEMORY, QUIET_LIBRARIES
 from deconfound.runtime.engine import Engine
 from deconfound.runtime.workspace import Workspace
 
@@ -30,19 +32,23 @@ def run_plainly(file: str, overrides: list[str], out: Path) -> None:
     outputs.write(str(out), outputs.assemble(plan, method_of(job).run(plan, Engine(workspace)), ""))
 
 
-def _side(core: int, workspace: Path, out: Path, *words: str) -> tuple[float, dict]:
-    variables = os.environ | {"DECONFOUND_WORKSPACE": str(workspace), "OMP_NUM_THREADS": "1"}
-    command = ["taskset", "-c", str(core), sys.executable, "-m", *words, "--out", str(out)]
+def _side(cores: list[int], workspace: Path, out: Path, *words: str) -> tuple[float, dict]:
+    variables = os.environ | QUIET_LIBRARIES | KEEPING_MEMORY  # as Ray's workers have them
+    variables |= {"DECONFOUND_WORKSPACE": str(workspace), "OMP_NUM_THREADS": str(len(cores))}
+    pinned = ["taskset", "-c", ",".join(map(str, cores))]
+    command = [*pinned, sys.executable, "-m", *words, "--out", str(out)]
     seconds, _ = timing.timed(lambda: subprocess.run(command, env=variables, check=True))
     return seconds, json.loads((out / "metrics.json").read_text())["rows"]
 
 
-def measure(file: str, overrides: list[str], out: Path) -> dict:
-    job, cores = [file, *overrides, *_ONE_CORE], sorted(os.sched_getaffinity(0))
-    with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(2) as pool:
+def measure(file: str, overrides: list[str], out: Path, one_core: bool) -> dict:
+    cores = sorted(os.sched_getaffinity(0))
+    first, second = (cores[:1], cores[-1:]) if one_core else (cores, cores)
+    job = [file, *overrides, *(_ONE_CORE if one_core else ())]
+    with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(2 if one_core else 1) as pool:
         folder, itself = Path(scratch), ("benchmarks.overhead", "--plain")
-        plain = pool.submit(_side, cores[0], folder / "a", folder / "out", *itself, *job)
-        whole = pool.submit(_side, cores[-1], folder / "b", out, "deconfound", "run", *job)
+        plain = pool.submit(_side, first, folder / "a", folder / "out", *itself, *job)
+        whole = pool.submit(_side, second, folder / "b", out, "deconfound", "run", *job)
         (baseline, expected), (seconds, found) = plain.result(), whole.result()
     pairs = [
         (value, found[row][name])
@@ -59,9 +65,11 @@ if __name__ == "__main__":
     parser.add_argument("job")
     parser.add_argument("overrides", nargs="*")
     parser.add_argument("--out", type=Path, required=True, help="for the command's outputs")
+    parser.add_argument("--one-core", action="store_true")
     parser.add_argument("--plain", action="store_true", help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.plain:
         run_plainly(options.job, options.overrides, options.out)
     else:
-        timing.show({"overhead": measure(options.job, options.overrides, options.out)})
+        figures = measure(options.job, options.overrides, options.out, options.one_core)
+        timing.show({"overhead": figures})

@@ -87,6 +87,14 @@ def _floor(scorer, groups) -> None:
             forward.plain_logits(scorer.model, {"input_ids": torch.tensor([sum(tail, [])])})  # noqa: RUF017
 
 
+def _token_ratio(scorer, units) -> float:
+    """The loop's tokens for each of ours, which is what sharing alone can gain."""
+    groups = [group for read, asks in units for group in scorer.encode(read(), asks).groups]
+    sizes = [(group.shared["input_ids"].shape[1], group.tails) for group in groups]
+    whole = sum(shared + len(tail) for shared, tails in sizes for tail in tails)
+    return whole / sum(shared + sum(map(len, tails)) for shared, tails in sizes)
+
+
 def _work(questions, keep: str):
     contexts = groupby(questions, key=lambda q: Context(**{keep: getattr(q.context, keep)}))
     return [
@@ -157,6 +165,8 @@ def main(argv: Sequence[str] | None = None) -> dict[str, dict]:
         )
     timing.largest_gap(batched, found, tolerance)
     results["score_subtitles"]["ratio_padded_batches"] = padded / fast
+    units = [*subtitles, (Material, [ask for _, ask in prompts])]
+    results["score_subtitles"]["ratio_tokens"] = _token_ratio(scorer, units)
 
     ((read, asks),) = video
     groups = [g for material in (read(), Material()) for g in scorer.encode(material, asks).groups]
