@@ -1,3 +1,5 @@
+from functools import partial
+
 import pytest
 import torch
 from transformers import TopPLogitsWarper
@@ -7,6 +9,7 @@ from deconfound.ddnet.decoding import Prompt, generate
 from deconfound.ddnet.packing import Example
 from deconfound.ddnet.search import sample_nucleus
 from deconfound.ddnet.settings import DecodingSettings
+from deconfound.devices import in_fitting_parts
 from tests.ddnet.families import CONFIGS, random_examples, tiny_generator
 
 
@@ -63,6 +66,24 @@ def test_samples_depend_on_their_seed_and_not_on_their_batch(family):
     assert all(len(own) == 5 for own in together)
     reseeded = Prompt(prompts[0].context, prompts[0].routes, 99)
     assert generate(model, [reseeded], settings) != together[:3]
+
+
+def test_a_batch_that_does_not_fit_in_memory_is_decoded_in_parts():
+    model, prompts = model_and_prompts("gpt2")
+    decode = partial(generate, model, settings=DecodingSettings(beams=2, max_tokens=6))
+    whole, room = decode(prompts), 6
+
+    def run_out(_, arguments):
+        if len(arguments[0]) > room:
+            raise torch.OutOfMemoryError
+
+    model.backbone.get_input_embeddings().register_forward_pre_hook(run_out)
+    with pytest.raises(torch.OutOfMemoryError):
+        decode(prompts)
+    assert in_fitting_parts(decode, prompts) == whole
+    room = 2
+    with pytest.raises(torch.OutOfMemoryError):
+        in_fitting_parts(decode, prompts)
 
 
 def test_a_nucleus_of_one_token_is_greedy():

@@ -112,3 +112,13 @@ def test_a_route_moves_its_own_sentence_and_no_other():
         for routes in ([0, 1, 2], [0, 2, 2])
     )
     assert torch.isclose(first, second).tolist() == [True, False, True]
+
+
+def test_a_training_step_never_waits_for_the_device(monkeypatch):
+    """The meta device holds no values, so whatever reads one back fails there."""
+    model = tiny_generator("gpt2")
+    examples = random_examples(model, [3, 2])
+    assert any(len(example.context.regions) for example in examples)
+    monkeypatch.setattr(torch, "is_autocast_enabled", lambda *_: False)  # it rejects "meta"
+    model.to("meta").train()(examples).total.sum().backward()
+    assert model.backbone.get_input_embeddings().weight.grad.is_meta

@@ -1,11 +1,12 @@
 """Features h [questions, options, width]: each option encoded together with its question."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+
+from deconfound.devices import to_device
 
 _TOKENS_A_PASS = {"cpu": 768, "cuda": 32768}
 
@@ -61,7 +62,7 @@ class TextEncoder(nn.Module):
         for i, row in enumerate(tokens):
             inputs[0, i, : row.shape[1]] = 1
             inputs[1:, i, : row.shape[1]] = row
-        tensors = _to_device(inputs, self.model.device)
+        tensors = to_device(inputs, self.model.device)
         names = ("attention_mask", "input_ids", "token_type_ids")
         states = self.model(**dict(zip(names, tensors, strict=False))).last_hidden_state.float()
         mask = tensors[0, ..., None]
@@ -70,7 +71,7 @@ class TextEncoder(nn.Module):
     def forward(self, tokens: Sequence[np.ndarray]) -> Tensor:
         passes = self.passes(tokens)
         features = torch.cat([self.encode([tokens[i] for i in rows]) for rows in passes])
-        return features[np.argsort(np.concatenate(passes))]
+        return features[to_device(np.argsort(np.concatenate(passes)), features.device)]
 
 
 class LiveFeatures(nn.Module):
@@ -85,7 +86,7 @@ class LiveFeatures(nn.Module):
         index = self.index[questions]
         needed, where = np.unique(np.where(index < 0, index[:, :1], index), return_inverse=True)
         rows = self.encoder([self._tokens[i] for i in needed])
-        return nn.functional.embedding(_to_device(where.reshape(index.shape), rows.device), rows)
+        return nn.functional.embedding(to_device(where.reshape(index.shape), rows.device), rows)
 
 
 class StoredFeatures(nn.Module):
@@ -97,12 +98,7 @@ class StoredFeatures(nn.Module):
         self.lengths = np.ones(len(index), int)
 
     def forward(self, questions: np.ndarray) -> Tensor:
-        return _to_device(self._table[self.index[questions]], self._device)
+        return to_device(self._table[self.index[questions]], self._device)
 
 
 Features = LiveFeatures | StoredFeatures
-
-
-def _to_device(array: Any, device: torch.device) -> Tensor:
-    tensor = torch.from_numpy(array)
-    return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor

@@ -9,6 +9,8 @@ from typing import Any
 import torch
 from transformers.cache_utils import DynamicLayer
 
+from deconfound.devices import to_device
+
 Inputs = Mapping[str, torch.Tensor]
 
 
@@ -79,7 +81,9 @@ def encoder_decoder_logits(model: Any, prompts: Sequence[list[int]], budget: int
 
 def on_model(model: Any, inputs: Inputs) -> dict[str, torch.Tensor]:
     return {
-        name: value.to(model.device, model.dtype if value.is_floating_point() else None)
+        name: to_device(value, model.device).to(
+            model.dtype if value.is_floating_point() else value.dtype
+        )
         for name, value in inputs.items()
     }
 

@@ -12,6 +12,7 @@ from deconfound.dcvc.heads import HEADS, Head, cross_entropy, text_spread
 from deconfound.dcvc.settings import CalibratorSettings
 from deconfound.dcvc.terms import Terms, head_input
 from deconfound.dcvc.vcda import Virtual
+from deconfound.devices import to_device
 
 _ADAPTATION_SAMPLE = 128
 
@@ -32,7 +33,7 @@ class Network(nn.Module):
 
     def encoded(self, questions: np.ndarray) -> tuple[Tensor, Tensor]:
         h = self.features(questions)
-        return h, torch.from_numpy(self.features.index[questions] >= 0).to(h.device)
+        return h, to_device(self.features.index[questions] >= 0, h.device)
 
     @torch.no_grad()
     def terms(self, questions: np.ndarray) -> np.ndarray:
@@ -93,7 +94,7 @@ class Calibration:
         owners, ranks = np.nonzero(np.arange(mask.shape[1]) < self._added[questions, None])
         rows = np.concatenate([questions, self._first_added[questions][owners] + ranks])
         owners = np.concatenate([np.arange(len(questions)), owners])
-        owner, row = torch.from_numpy(np.stack([owners, rows])).to(mask.device)
+        owner, row = to_device(np.stack([owners, rows]), mask.device)
         scores = terms[owner].scores(self._full[row], self._blind[row])
         losses = cross_entropy(scores, mask[owner], self._labels[row])
         losses = losses + self._settings.alpha * text_spread(text, mask)[owner]

@@ -86,8 +86,7 @@ class _CausalStepper(_CachedStepper):
         rows = rows.to(self.model.device)
         self.mask = rows.present.long()
         # No logits are needed before the relation's marker, so no state reaches the output layer.
-        nothing = torch.zeros_like(rows.present)
-        with self.model.intervening(self.adjust, self.routes[:0], nothing):
+        with self.model.intervening(self.adjust, self.routes[:0], rows.sentence_places):
             self.cache = self.model.backbone(
                 inputs_embeds=self.model.embed(rows),
                 attention_mask=self.mask,

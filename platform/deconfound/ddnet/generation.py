@@ -1,6 +1,7 @@
 """A trained model at work on events: writing their sentences, and ranking given ones."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from deconfound.ddnet.requests import Candidates, EventBatch
 from deconfound.ddnet.routing import event_seed
 from deconfound.ddnet.saved import TrainedModel
 from deconfound.ddnet.settings import DecodingSettings
+from deconfound.devices import in_fitting_parts
 
 
 def prompts_for(
@@ -42,8 +44,8 @@ def prompts_for(
 def write_sentences(
     model: TrainedModel, prompts: Sequence[Prompt], settings: DecodingSettings
 ) -> list[dict[Relation, list[str]]]:
-    """For each prompt, decoded as one batch."""
-    written = iter(generate(model.generator, prompts, settings))
+    """For each prompt, decoded as one batch if that fits in memory."""
+    written = iter(in_fitting_parts(partial(generate, model.generator, settings=settings), prompts))
     decode = model.generator.vocabulary.decode
     return [{relation: list(map(decode, next(written))) for relation in RELATIONS} for _ in prompts]
 

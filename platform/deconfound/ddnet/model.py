@@ -25,6 +25,7 @@ from deconfound.ddnet.packing import (
 from deconfound.ddnet.region_store import BOX_WIDTH
 from deconfound.ddnet.settings import MODALITIES, LengthSettings, Modality
 from deconfound.ddnet.vocabulary import Vocabulary
+from deconfound.devices import to_device
 from deconfound.kernels import token_losses
 
 log = logging.getLogger(__name__)
@@ -96,10 +97,10 @@ class Generator(nn.Module):
     def forward(self, examples: Sequence[Example]) -> Likelihoods:
         """The likelihood of every sentence of `examples`, in order."""
         sentences = [sentence for example in examples for sentence in example.sentences]
-        labels = torch.tensor([t for tokens in sentences for t in tokens[1:]], device=self.device)
-        counts = torch.tensor([len(tokens) - 1 for tokens in sentences], device=self.device)
+        labels = to_device([t for tokens in sentences for t in tokens[1:]], self.device)
+        counts = to_device([len(tokens) - 1 for tokens in sentences], self.device)
         losses = token_losses(self.logits(examples), labels)
-        owners = torch.repeat_interleave(counts)
+        owners = torch.repeat_interleave(counts, output_size=len(labels))
         return Likelihoods(losses.new_zeros(len(counts)).index_add(0, owners, -losses), counts)
 
     def logits(self, examples: Sequence[Example], *, last_only: bool = False) -> Tensor:
@@ -108,11 +109,12 @@ class Generator(nn.Module):
             rows, inputs = self._encoder_decoder_inputs(examples)
         else:
             rows, inputs = self._causal_inputs(examples, packed=self.packs)
-        wanted = rows.segments >= 0
+        wanted = rows.sentence_places
         if last_only:
-            wanted[:, :-1] &= rows.segments[:, :-1] != rows.segments[:, 1:]
-        routes = torch.from_numpy(np.concatenate([example.routes for example in examples]))
-        routes = routes.to(self.device, torch.float32)[rows.segments[wanted]]
+            lengths = torch.bincount(rows.segments[tuple(wanted)])
+            wanted = wanted[:, lengths.cumsum(0) - 1]
+        weights = np.concatenate([example.routes for example in examples], dtype=np.float32)
+        routes = to_device(weights, self.device)[rows.segments[tuple(wanted)]]
         with self.intervening(self.intervention.prepare(), routes, wanted):
             return self.backbone(**inputs, use_cache=False).logits[0]
 
@@ -122,7 +124,7 @@ class Generator(nn.Module):
         if self.region is None:
             return embedded
         regions = self.region(rows.regions).to(embedded.dtype)
-        return embedded.index_put((rows.is_region,), regions, accumulate=True)
+        return embedded.index_put(tuple(rows.region_places), regions, accumulate=True)
 
     def encode(self, contexts: Sequence[Context]) -> tuple[Tensor, Tensor]:
         """An encoder-decoder's states for each context, and their attention mask."""
@@ -138,14 +140,14 @@ class Generator(nn.Module):
         """Adjusts the hidden states on their way into the backbone's output layer.
 
         A hook there needs no knowledge of the architecture, and keeps whatever the backbone does
-        to its logits afterwards. Only the `wanted` (rows, length) states go on, as one row, since
-        the output layer is a large part of the cost. By default each row's last state goes on.
+        to its logits afterwards. Only states at the `wanted` places (2, tokens) go on, as one row,
+        since the output layer is a large part of the cost. By default each row's last one does.
         """
 
         def hook(_: nn.Module, arguments: tuple[Tensor, ...]) -> Tensor:
             if wanted is None:
                 return adjust(arguments[0][:, -1], routes)[:, None]
-            return adjust(arguments[0][wanted], routes)[None]
+            return adjust(arguments[0][tuple(wanted)], routes)[None]
 
         with self.backbone.get_output_embeddings().register_forward_pre_hook(hook):
             yield
@@ -166,8 +168,8 @@ class Generator(nn.Module):
 
     def _encoder_decoder_inputs(self, examples: Sequence[Example]) -> tuple[Rows, dict]:
         states, mask = self.encode([example.context for example in examples])
-        counts = torch.tensor([len(example.sentences) for example in examples], device=self.device)
-        owners = torch.repeat_interleave(counts)
+        counts = [len(example.sentences) for example in examples]
+        owners = to_device(np.arange(len(examples)).repeat(counts), self.device)
         nothing = self._text_context([])
         alone = [Example(nothing, example.sentences, example.routes) for example in examples]
         rows = lay_out(list(pack(alone, 0))).to(self.device)
@@ -196,7 +198,7 @@ class Generator(nn.Module):
         def final_distribution(held: list[list[int]], *, packed: bool) -> Tensor:
             example = Example(context, held, np.zeros((len(held), len(MODALITIES))))
             rows, inputs = self._causal_inputs([example], packed=packed)
-            wanted = rows.segments == len(held) - 1
+            wanted = (rows.segments == len(held) - 1).nonzero().T
             with self.intervening(lambda hidden, _: hidden, torch.empty(0), wanted):
                 return self.backbone(**inputs, use_cache=False).logits[0].log_softmax(-1)
 

@@ -7,6 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from deconfound.devices import to_device
+
 ROW_TOKENS = 256
 """A packed row holds at most this many, since attention grows with the square of its length."""
 
@@ -42,17 +44,19 @@ class Rows:
     """(rows, length): a sentence's number within the batch, or CONTEXT or PADDING."""
     positions: Tensor
     """(rows, length)"""
-    is_region: Tensor
-    """(rows, length)"""
     regions: Tensor
-    """(regions, feature width + 4), in the row-major order of `is_region`."""
+    """(regions, feature width + 4)"""
+    region_places: Tensor
+    """(2, regions): each one's row and column. Indexing by a mask would wait for the GPU."""
+    sentence_places: Tensor
+    """(2, tokens): the same for the sentences' tokens."""
 
     @property
     def present(self) -> Tensor:
         return self.segments != PADDING
 
     def to(self, device: torch.device) -> "Rows":
-        return Rows(*(getattr(self, field.name).to(device) for field in fields(self)))
+        return Rows(*(to_device(getattr(self, field.name), device) for field in fields(self)))
 
 
 @dataclass(frozen=True, slots=True)
@@ -98,7 +102,8 @@ def lay_out(rows: Sequence[Row], *, pad_left: bool = False, length: int = 0) -> 
             positions[index, span] = range(first, first + len(part))
             start = span.stop
     regions = np.concatenate([row.context.regions for row in rows], dtype=np.float32)
-    return Rows(*map(torch.from_numpy, (tokens, segments, positions, is_region, regions)))
+    places = (np.stack(marks.nonzero()) for marks in (is_region, segments >= 0))
+    return Rows(*map(torch.from_numpy, (tokens, segments, positions, regions, *places)))
 
 
 def packed_attention(segments: Tensor, dtype: torch.dtype) -> Tensor:

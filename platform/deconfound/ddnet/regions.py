@@ -1,7 +1,7 @@
 """Region features: the whole image and each of its boxes, computed once for an image."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,6 +13,7 @@ from deconfound.data.boxes import Boxes
 from deconfound.ddnet.pictures import Picture, read_picture, stored_row, with_whole
 from deconfound.ddnet.settings import FASTER_RCNN, RegionSettings
 from deconfound.ddnet.vision import Detector, FasterRcnnEncoder, RegionEncoder, ResNetEncoder
+from deconfound.devices import in_fitting_parts, to_device
 from deconfound.hub import Pinned
 
 _LONGEST_SIDE = 5 / 3
@@ -54,16 +55,16 @@ class RegionExtractor:
             height, width, _ = shape = item.pixels.shape
             waiting[shape].append(item)
             if len(waiting[shape]) * height * width >= _BATCH_PIXELS[self._device.type]:
-                yield from self._encode(waiting.pop(shape))
+                yield from in_fitting_parts(self._encode, waiting.pop(shape))
         for batch in waiting.values():
-            yield from self._encode(batch)
+            yield from in_fitting_parts(self._encode, batch)
 
     @torch.inference_mode()
-    def _encode(self, batch: list[_Loaded]) -> list[dict[str, Any]]:
+    def _encode(self, batch: Sequence[_Loaded]) -> list[dict[str, Any]]:
         found = [self._boxes(item.source) for item in batch]
-        pixels = torch.from_numpy(np.stack([item.pixels for item in batch])).to(self._device)
+        pixels = to_device(np.stack([item.pixels for item in batch]), self._device)
         size = np.array([pixels.shape[2], pixels.shape[1]] * 2, np.float32)
-        corners = [torch.from_numpy(with_whole(boxes) * size).to(self._device) for boxes in found]
+        corners = [to_device(with_whole(boxes) * size, self._device) for boxes in found]
         features = self._encoder(pixels.permute(0, 3, 1, 2) / 255, corners).cpu()
         parts = features.split([len(own) for own in corners])
         return [
