@@ -123,3 +123,30 @@ def test_workers_never_hang_and_ray_may_have_been_imported_first():
         "A worker failed with KeyError: 'the real cause'",
         "[42] 127.0.0.1",
     ]
+
+
+def test_a_worker_that_hangs_as_it_exits_does_not_outlive_the_cluster():
+    program = """
+import atexit, os, time
+from deconfound.runtime.cluster import connect
+
+with connect():
+    import ray
+
+    class Actor:
+        def pid(self):
+            atexit.register(time.sleep, 120)
+            return os.getpid()
+
+    actor = ray.remote(Actor).remote()
+    print(ray.get(actor.pid.remote()))
+    del actor
+    time.sleep(0.5)
+"""
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, check=True)
+    with suppress(psutil.NoSuchProcess):
+        worker = psutil.Process(int(done.stdout))
+        psutil.wait_procs([worker], timeout=3)
+        status = worker.status()
+        worker.kill()
+        assert status == psutil.STATUS_ZOMBIE

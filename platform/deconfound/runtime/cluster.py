@@ -6,8 +6,10 @@ import secrets
 import sys
 import tempfile
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from pathlib import Path
+
+import psutil
 
 import deconfound
 from deconfound.errors import InputError
@@ -118,15 +120,32 @@ def connect(verbose: bool = False) -> Iterator[bool]:
             for_workers["HOME"] = os.path.expanduser("~")
             for_workers["RAY_TRAIN_ENABLE_PREEMPTION_WATCHER"] = "0"  # a process less to start
             home = stack.enter_context(private_home())
-            stack.callback(ray.shutdown)
+            others = set(psutil.Process().children())
+            head: set[psutil.Process] = set()
+            stack.callback(_stop_embedded, head)
             with environment({"HOME": home} | _unless_set(_LEAN_HEAD)), starting:
                 runtime_env = {"env_vars": for_workers}
                 ray.init("local", include_dashboard=False, runtime_env=runtime_env, **options)
+            head |= set(psutil.Process().children()) - others
         else:
             stack.callback(ray.shutdown)
             with starting:
                 _join(address, for_workers, options)
         yield embedded
+
+
+def _stop_embedded(head: set[psutil.Process]) -> None:
+    """An actor that is just exiting, as Ray Train's controller is, can hang and outlive Ray."""
+    import ray
+
+    workers = []
+    for process in head:
+        with suppress(psutil.Error):
+            workers += process.children()
+    ray.shutdown()
+    for worker in workers:
+        with suppress(psutil.Error):
+            worker.kill()
 
 
 def _join(address: str, for_workers: dict[str, str], options: Mapping[str, object]) -> None:
