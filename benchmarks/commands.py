@@ -1,8 +1,8 @@
-"""Whole commands, and the same calls from Python, on a small and a large table of logits.
+"""Whole commands, and the same calls from Python, on small and large inputs of each method.
 
 python -m benchmarks.commands
 
-The encoder is tiny, so that what is timed is everything around the model.
+The models are tiny, so that what is timed is everything around them.
 """
 
 import json
@@ -17,12 +17,15 @@ import yaml
 import deconfound
 from benchmarks import timing, tiny_models
 from benchmarks.cluster import command
+from benchmarks.ddnet_scale import write_events
+from benchmarks.ddnet_small_models import write_backbone
 from benchmarks.scale import simulated_questions
 
-SIZES = (480, 48_000)
+Writer = Callable[[Path, int], tuple[dict, Path]]
+"""Writes so many examples into a folder. Gives their job, and a file to predict on."""
 
 
-def _write_job(folder: Path, count: int) -> tuple[Path, Path]:
+def questions(folder: Path, count: int) -> tuple[dict, Path]:
     rng, table = np.random.default_rng(0), folder / "questions.jsonl"
     with open(table, "w") as lines:
         for row in simulated_questions(count):
@@ -38,12 +41,24 @@ def _write_job(folder: Path, count: int) -> tuple[Path, Path]:
         "calibrator": {"encoder": encoder, "freeze_encoder": True},
         "train": {"epochs": 2, "batch_size": 128},
     }
-    (folder / "job.yaml").write_text(yaml.safe_dump(job))
-    return folder / "job.yaml", table
+    return job, table
 
 
-def measure(folder: Path, count: int) -> dict[str, dict]:
-    job, table = _write_job(folder, count)
+def events(folder: Path, count: int) -> tuple[dict, Path]:
+    write_events(folder, count, val=count // 20)
+    job = {
+        "method": "ddnet",
+        "data": {"root": str(folder)},
+        "ddnet": {"backbone": write_backbone(folder / "backbone", layers=1, width=32)},
+        "bias": {"layers": 1, "width": 32, "epochs": 1},
+        "train": {"epochs": 1},
+    }
+    return job, folder / "val_annots.json"
+
+
+def measure(folder: Path, write: Writer, count: int) -> dict[str, dict]:
+    settings, table = write(folder, count)
+    (job := folder / "job.yaml").write_text(yaml.safe_dump(settings))
     typed, out, again = partial(command, folder / "typed"), folder / "out", folder / "again"
     answers = folder / "answers.jsonl"
 
@@ -61,7 +76,7 @@ def measure(folder: Path, count: int) -> dict[str, dict]:
         "compare": (("compare", out, again), called("compare", [out, again])),
     }
     return {
-        f"{name}, {count} questions": {
+        f"{name}, {count} {write.__name__}": {
             "command_seconds": timing.timed(typed, *words)[0],
             "python_seconds": timing.timed(function)[0],
         }
@@ -70,6 +85,6 @@ def measure(folder: Path, count: int) -> dict[str, dict]:
 
 
 if __name__ == "__main__":
-    for size in SIZES:
+    for writer, size in ((questions, 480), (questions, 48_000), (events, 200), (events, 10_000)):
         with tempfile.TemporaryDirectory() as scratch:
-            timing.show(measure(Path(scratch), size))
+            timing.show(measure(Path(scratch), writer, size))

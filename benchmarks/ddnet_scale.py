@@ -34,7 +34,7 @@ _SENTENCES = {"before": 4, "intent": 2, "after": 4}
 _STEPS = 10
 
 
-def write_events(folder: Path, events: int) -> None:
+def write_events(folder: Path, events: int, val: int = 10) -> None:
     words = np.array([word for word in drawn_tokenizer().get_vocab() if word.isalpha()])
     words.sort()
     rng = np.random.default_rng(0)
@@ -42,7 +42,7 @@ def write_events(folder: Path, events: int) -> None:
     def texts(count: int, length: int) -> list[str]:
         return list(map(" ".join, words[rng.integers(len(words), size=(count, length))].tolist()))
 
-    for split, count in {"train": events, "val": 10}.items():
+    for split, count in {"train": events, "val": val}.items():
         with open(folder / f"{split}_annots.json", "w") as file:
             for index in range(count):
                 record = {"event": texts(1, 14)[0], "place": texts(1, 4)[0]}
