@@ -53,7 +53,9 @@ def events(folder: Path, count: int) -> tuple[dict, Path]:
         "bias": {"layers": 1, "width": 32, "epochs": 1},
         "train": {"epochs": 1},
     }
-    return job, folder / "val_annots.json"
+    (unseen := folder / "unseen").mkdir()  # the run stores what it writes for validation
+    write_events(unseen, 1, val=count // 20)
+    return job, unseen / "val_annots.json"
 
 
 def measure(folder: Path, write: Writer, count: int) -> dict[str, dict]:
