@@ -13,7 +13,7 @@ def to_device(values: Any, device: torch.device) -> torch.Tensor:
     """Through pinned memory, so that the next batch is prepared while the GPU is still busy."""
     tensor = torch.as_tensor(values)
     if device.type == "cuda" and tensor.is_cpu:
-        tensor = tensor.pin_memory()
+        tensor = tensor.contiguous().pin_memory()
     return tensor.to(device, non_blocking=device.type == "cuda")
 
 
