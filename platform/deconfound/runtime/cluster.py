@@ -46,7 +46,8 @@ _LEAN_HEAD = {
 }
 
 
-def _unless_set(variables: Mapping[str, str]) -> dict[str, str]:
+def unless_set(variables: Mapping[str, str]) -> dict[str, str]:
+    """`variables`, with the user's own values where the environment has them."""
     return {name: os.environ.get(name, value) for name, value in variables.items()}
 
 
@@ -99,7 +100,7 @@ def connect(verbose: bool = False) -> Iterator[bool]:
     address = os.environ.get("RAY_ADDRESS") or "local"
     embedded = address == "local"
     for_workers = {"RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.2", **QUIET_LIBRARIES}
-    for_workers |= _unless_set(KEEPING_MEMORY)
+    for_workers |= unless_set(KEEPING_MEMORY)
     with ExitStack() as stack:
         # Ray announces a change to its handling of GPU variables unless this is set.
         stack.enter_context(environment({"RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0"}))
@@ -123,7 +124,7 @@ def connect(verbose: bool = False) -> Iterator[bool]:
             others = set(psutil.Process().children())
             head: set[psutil.Process] = set()
             stack.callback(_stop_embedded, head)
-            with environment({"HOME": home} | _unless_set(_LEAN_HEAD)), starting:
+            with environment({"HOME": home} | unless_set(_LEAN_HEAD)), starting:
                 runtime_env = {"env_vars": for_workers}
                 ray.init("local", include_dashboard=False, runtime_env=runtime_env, **options)
             head |= set(psutil.Process().children()) - others

@@ -13,6 +13,7 @@ from filelock import FileLock
 
 from deconfound import storage
 from deconfound.errors import DeconfoundError, InputError
+from deconfound.runtime.cluster import unless_set
 from deconfound.runtime.visibility import server_answers, without_credentials
 from deconfound.runtime.workspace import Workspace
 
@@ -69,7 +70,7 @@ def open_store(workspace: Workspace) -> Any:
             f"MLFLOW_TRACKING_URI: no server answers at {without_credentials(uri)}. "
             "Start it, or unset the variable to track in the workspace."
         )
-    os.environ.update({name: os.environ.get(name, value) for name, value in _QUIET.items()})
+    os.environ.update(unless_set(_QUIET))
     from mlflow import MlflowClient
 
     for name in ("mlflow", "alembic"):
