@@ -21,7 +21,8 @@ from deconfound.dcvc.examples import Examples, Texts
 from deconfound.dcvc.objective import Calibration
 from deconfound.dcvc.settings import CalibratorSettings, VcdaSettings
 from deconfound.dcvc.terms import Terms
-from deconfound.pipelines.dcvc.phases import Phases, train_all
+from deconfound.pipelines.dcvc.phases import Phases
+from deconfound.pipelines.dcvc.sequence import train_all
 from deconfound.pipelines.dcvc.training import DcvcTraining, Recipe
 from deconfound.runtime import loop
 from deconfound.runtime.settings import TrainSettings

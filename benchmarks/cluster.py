@@ -64,9 +64,8 @@ def _optuna_loop(job_file: Path, workspace: Path) -> float:
             setting = search_space.from_optuna(space, trial.params)
             plan = dcvc.prepare(changed(job, setting), engine.workspace, training=True)
             train = dcvc.score(plan.scoring, engine).usable("train")
-            trained = dcvc.train_calibrators(
-                dcvc.training_for(plan, train, engine.workspace), engine
-            )
+            training = dcvc.training_for(plan, train, engine.workspace)
+            (trained,) = dcvc.train_calibrators([training], engine)
             study.tell(trial, trained.phases[-1].best["holdout_loss"])
     return study.best_value
 

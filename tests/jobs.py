@@ -1,5 +1,6 @@
 """Small DCVC jobs, and ways to run them."""
 
+import io
 import json
 import os
 import signal
@@ -9,6 +10,7 @@ import time
 from pathlib import Path
 
 import numpy as np
+import pyarrow.parquet as pq
 import yaml
 
 from deconfound.commands.run import run_plan
@@ -60,6 +62,11 @@ def planned(job, overrides=(), training=True):
 def outcome_of(job, overrides=()):
     method, plan, engine = planned(job, overrides)
     return method.run(plan, engine)
+
+
+def table_of(outcome):
+    """Each row's result on each question."""
+    return pq.read_table(io.BytesIO(outcome.files["examples.parquet"]))
 
 
 def extracted(job, overrides=()):

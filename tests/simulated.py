@@ -50,3 +50,31 @@ def write_two_kinds(folder, train, val):
         "train": write_rows(Path(folder, "train.jsonl"), two_kinds(train, 0)),
         "val": write_rows(Path(folder, "val.jsonl"), two_kinds(val, 1)),
     }
+
+
+def scored_questions(questions, strength, seed, draws=1, redraw=False):
+    """Real questions as rows, with scores in which the blind ones count `strength` times.
+
+    The blind model leans to the usual answer, and the context shows the true one. With `redraw`
+    the true answer is drawn at random, which breaks every shortcut. `ideal` uses the context alone.
+    """
+    rng, rows = np.random.default_rng(seed), []
+    for draw in range(draws):
+        for q in questions:
+            usual, drawn = np.eye(len(q.options))[[q.answer, rng.integers(len(q.options))]]
+            truth = drawn if redraw else usual
+            blind = rng.normal(size=len(usual)) + 0.5 * usual
+            seen = rng.normal(0, 0.8, len(usual)) + 1.1 * truth
+            rows.append(
+                {
+                    "id": f"{q.id}/{draw}",
+                    "group": q.group,
+                    "question": q.text,
+                    "options": q.options,
+                    "answer": "ABCDE"[truth.argmax()],
+                    "logits_full": (strength * blind + seen).tolist(),
+                    "logits_blind": blind.tolist(),
+                    "ideal": bool(truth[seen.argmax()]),
+                }
+            )
+    return rows

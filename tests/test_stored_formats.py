@@ -14,13 +14,15 @@ import yaml
 
 import deconfound
 from deconfound.errors import InputError
+from deconfound.runtime import loop
 from deconfound.runtime.engine import Engine
 from deconfound.runtime.trials import load_trials
 from deconfound.runtime.workspace import Entry
-from deconfound.versions import WORKSPACE
+from deconfound.versions import CALIBRATOR, DDNET, OUTPUT_FOLDER, WORKSPACE
 from tests.jobs import outcome_of, read_lines
 
 SAMPLES = Path(__file__).parent / "stored"
+NEWEST = max(kind.version for kind in (WORKSPACE, OUTPUT_FOLDER, CALIBRATOR, DDNET))
 QUESTION = ["What color is the sun?"], [["red", "yellow"]], [[0.2, 0.5]], [[0.1, 0.9]]
 EVENT = [{"event": "1 holds a cup", "place": "in a kitchen"}]
 
@@ -34,17 +36,28 @@ def sample(request, tmp_path, monkeypatch):
 
 
 def test_there_is_a_sample_of_the_current_format():
-    assert (SAMPLES / f"format-{WORKSPACE.version}.tar.xz").is_file()
+    assert (SAMPLES / f"format-{NEWEST}.tar.xz").is_file()
 
 
 @pytest.mark.parametrize("method", ["dcvc", "ddnet"])
-def test_a_stored_workspace_serves_its_job_with_no_new_work(sample, monkeypatch, method):
-    for name in ("_compute", "train"):
-        monkeypatch.setattr(Engine, name, lambda *_: pytest.fail("stored work was not found"))
+def test_a_stored_workspace_serves_its_job_with_no_work_done_again(sample, monkeypatch, method):
+    def again(*_, phase="", **__):
+        pytest.fail(f"stored work was not found {phase}")
+
+    def only_the_prior(*arguments, phase, fit=loop.fit, **named):
+        return (fit if phase.startswith("prior") else again)(*arguments, phase=phase, **named)
+
+    stored = json.loads((sample / method / "out/metrics.json").read_text())["rows"]
+    monkeypatch.setattr(Engine, "_compute", again)
+    if method == "dcvc" and "prior" not in stored:
+        monkeypatch.setattr(loop, "fit", only_the_prior)
+        del stored["dcvc"]  # which may now be evidence plus prior
+    else:
+        monkeypatch.setattr(Engine, "train", again)
     rows = outcome_of(sample / method / "my-job.yaml").rows
-    stored = json.loads((sample / method / "out/metrics.json").read_text())["rows"][method]
-    for metric in {"accuracy", "nll", "bleu2", "cider", "acc50"} & stored.keys():
-        assert rows[method][metric] == pytest.approx(stored[metric])
+    for row in stored.keys() & {"dc", "dc_vcda", "text_only", "deconfounded", method}:
+        for metric in {"accuracy", "nll", "bleu2", "cider", "acc50"} & stored[row].keys():
+            assert rows[row][metric] == pytest.approx(stored[row][metric])
     assert deconfound.compare([sample / method / "out"]).examples > 0
 
 
@@ -70,14 +83,23 @@ def answers(sample):
     calibrator, ddnet = (
         deconfound.load_model(sample / method / "out") for method in ("dcvc", "ddnet")
     )
-    return {"dcvc": calibrator.predict(*QUESTION).tolist(), "ddnet": ddnet.generate(EVENT)}
+    rows = ["dcvc", "deconfounded"] if calibrator.evidence else ["dcvc"]
+    found = {row: calibrator.predict(*QUESTION, row=row).tolist() for row in rows}
+    return found | {"ddnet": ddnet.generate(EVENT)}
 
 
 def test_stored_models_and_trials_open(sample):
     found, (expected,) = answers(sample), read_lines(sample / "answers.json")
-    np.testing.assert_allclose(found["dcvc"], expected["dcvc"], atol=1e-5)
+    for row in expected.keys() - {"ddnet"}:
+        np.testing.assert_allclose(found[row], expected[row], atol=1e-5)
     assert found["ddnet"] == expected["ddnet"]
     assert [trial.objective for trial in load_trials(Entry(str(sample / "sweep")))] == [0.5]
+
+
+def test_a_calibrator_of_format_1_says_how_to_get_what_it_lacks(tmp_path):
+    shutil.unpack_archive(SAMPLES / "format-1.tar.xz", tmp_path)
+    with pytest.raises(InputError, match=r"no row `deconfounded`.*run its job again"):
+        deconfound.load_model(tmp_path / "dcvc/out").predict(*QUESTION, row="deconfounded")
 
 
 @pytest.mark.parametrize(
@@ -118,7 +140,7 @@ def write_sample(folder):
     (folder / "answers.json").write_text(json.dumps(answers(folder)))
     for bulky in [*folder.glob("*/out/report.html"), folder / "workspace/digests.json"]:
         bulky.unlink()
-    shutil.make_archive(str(SAMPLES / f"format-{WORKSPACE.version}"), "xztar", folder)
+    shutil.make_archive(str(SAMPLES / f"format-{NEWEST}"), "xztar", folder)
 
 
 if __name__ == "__main__":

@@ -6,6 +6,7 @@ Each command is also a function here. They load on first use, so that importing 
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from deconfound.environment import cap_hub_timeouts
 from deconfound.errors import DeconfoundError, InputError, TransientError
 
 if TYPE_CHECKING:
@@ -25,6 +26,8 @@ if TYPE_CHECKING:
     from deconfound.commands.ui import ui
     from deconfound.commands.workspace import workspace
     from deconfound.dcvc.calibrator import Calibrator
+
+cap_hub_timeouts()  # huggingface_hub reads them when it is imported
 
 __version__ = "0.2.0"
 __all__ = [

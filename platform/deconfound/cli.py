@@ -164,10 +164,15 @@ def predict(
         str | None,
         typer.Option(help="A benchmark's name, to write its submission file."),
     ] = None,
+    row: Annotated[
+        str | None, typer.Option(help="`deconfounded` answers from the context's evidence alone.")
+    ] = None,
     verbose: Verbose = False,
 ) -> None:
     """Apply a trained model to new data."""
-    made = deconfound.predict(run, data, overrides or (), out=out, format=format, verbose=verbose)
+    made = deconfound.predict(
+        run, data, overrides or (), out=out, format=format, row=row, verbose=verbose
+    )
     print(f"{made.count} predictions are in {out}." if out else made.text.rstrip("\n"))
 
 

@@ -10,6 +10,15 @@ QUIET_LIBRARIES = {
     "TRANSFORMERS_VERBOSITY": "error",
     "TOKENIZERS_PARALLELISM": "false",
 }
+_LONGEST_TIMEOUT = 2_000_000
+"""In seconds. The system's poll takes milliseconds as a 32-bit number."""
+
+
+def cap_hub_timeouts() -> None:
+    """Shortens a timeout that is meant as "never", on which the Hub's HTTP client overflows."""
+    for name in ("HF_HUB_ETAG_TIMEOUT", "HF_HUB_DOWNLOAD_TIMEOUT"):
+        if (seconds := os.environ.get(name, "")).isdecimal() and int(seconds) > _LONGEST_TIMEOUT:
+            os.environ[name] = str(_LONGEST_TIMEOUT)
 
 
 def unless_set(variables: Mapping[str, str]) -> dict[str, str]:

@@ -110,12 +110,10 @@ def fit_calibrator(
         store, recipe = Workspace.open(scratch), Recipe(job.calibrator, encoder, train, job.seed)
 
         def fit(worker: Worker) -> Calibrator:
-            from deconfound.pipelines.dcvc.phases import Phases, train_all
+            from deconfound.pipelines.dcvc.sequence import saved_calibrator, train_all
 
-            chosen = train_all(
-                DcvcTraining(store, recipe, job.vcda, examples, uses_blind), worker
-            ).chosen
-            return Phases(store, worker, recipe, examples).calibrator(chosen, uses_blind)
+            training = DcvcTraining(store, recipe, job.vcda, examples, uses_blind, names, {})
+            return saved_calibrator(training, train_all(training, worker), worker)
 
         return Engine(store, display).train(fit, train)
 

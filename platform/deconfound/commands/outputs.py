@@ -82,6 +82,8 @@ def assemble(plan: Plan, outcome: Outcome, run_id: str) -> dict[str, bytes]:
         **outcome.facts,
         "rows": outcome.rows,
     }
+    if outcome.transfer:
+        metrics["transfer"] = {name: vars(own) for name, own in outcome.transfer.items()}
     files = outcome.files | {
         "job.yaml": job.encode(),
         "metrics.json": json.dumps(metrics, indent=1).encode(),

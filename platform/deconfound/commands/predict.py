@@ -35,6 +35,7 @@ def predict(
     *,
     out: PathLike | None = None,
     format: str | None = None,
+    row: str | None = None,
     workspace: PathLike | None = None,
     verbose: bool = False,
     quiet: bool = False,
@@ -42,6 +43,7 @@ def predict(
     """Apply a run's model to the file `data`, labelled or not, which is read as the run's data was.
 
     `overrides` change that, as in `data.videos=...`. `format` names a benchmark's submission file.
+    `row="deconfounded"` answers from the context's evidence alone.
     """
     finished = find_run(run, workspace)
     if finished.is_audit:
@@ -50,9 +52,12 @@ def predict(
     allowed = method.prediction_formats
     if (layout := format or allowed[0]) not in allowed:
         raise InputError(f"--format: a {finished.job.method} run writes {' or '.join(allowed)}.")
+    if row and row not in method.prediction_rows:
+        rows = " or ".join(method.prediction_rows) or "only its result"
+        raise InputError(f"--row: a {finished.job.method} run gives {rows}.")
     file = os.fspath(data) if storage.is_remote(os.fspath(data)) else os.path.abspath(data)
     model, provenance = finished.path("model"), finished.manifest["provenance"]
-    request = PredictionRequest(model, provenance, file, layout, parse_overrides(overrides))
+    request = PredictionRequest(model, provenance, file, layout, parse_overrides(overrides), row)
     job, notes = method.prediction_job(finished.job, request)
     if out:
         guard.check_file(os.fspath(out), outputs.inputs_of(job, [file, model]))

@@ -13,7 +13,7 @@ from deconfound.commands.session import JobSource, PathLike, showing
 from deconfound.evaluation.table import Rows, cells
 from deconfound.evaluation.table_files import as_text
 from deconfound.pipelines.job import Overrides
-from deconfound.pipelines.method import Outcome, Plan
+from deconfound.pipelines.method import Outcome, Plan, Transfer
 from deconfound.pipelines.methods import load_job, method_of
 from deconfound.runtime.engine import Engine
 from deconfound.runtime.ray.engine import RayEngine
@@ -43,6 +43,8 @@ class Result:
     """The run's page, if MLflow is on a server."""
     verdict: list[str] = field(default_factory=list)
     """In a demo, the verdict of the audit that came first."""
+    transfer: dict[str, Transfer] = field(default_factory=dict, repr=False)
+    """The `rows` and `finding` on each of the job's other data sets."""
 
     def __str__(self) -> str:
         parts = [
@@ -50,6 +52,11 @@ class Result:
             "\n".join(self.notes),
             f"{self.examples} validation examples\n{as_text(cells(self.rows))}".rstrip(),
             "\n".join(self.finding),
+            *(
+                f"{name}: {own.examples} examples\n{as_text(cells(own.rows))}\n"
+                + "\n".join(own.finding)
+                for name, own in self.transfer.items()
+            ),
             whereabouts(self.out, self.run_id, self.address),
         ]
         return "\n\n".join(filter(None, parts))
@@ -114,6 +121,7 @@ def run_plan(
         outcome.notes,
         folder,
         tracked.address,
+        transfer=outcome.transfer,
     )
 
 
@@ -124,11 +132,12 @@ def publish(
     files = outputs.assemble(plan, outcome, tracked.id)
     folder = os.fspath(out) if out else storage.join(workspace.location, "runs", tracked.id)
     outputs.write(folder, files)  # first, so that a fault of the tracking server loses nothing
+    measured = validation_metrics(outcome.rows, is_brief=False)
     measured = {
-        name: value
-        for name, value in validation_metrics(outcome.rows, is_brief=False).items()
-        if not _CATEGORY_DETAIL.search(name)
+        name: value for name, value in measured.items() if not _CATEGORY_DETAIL.search(name)
     }
+    for name, own in outcome.transfer.items():
+        measured |= validation_metrics(own.rows, is_brief=True, split=f"transfer/{name}")
     tracked.log(replace(outcome.record, note="\n\n".join(outcome.finding)))
     tracked.log(Record(metrics=measured | {"val/examples": outcome.examples}, files=files))
     return folder
@@ -145,13 +154,13 @@ def job_identity(plan: Plan) -> str:
     return storage.digest(plan.job.model_dump(exclude=_RESOURCES), plan.provenance)
 
 
-def validation_metrics(rows: Rows, is_brief: bool) -> dict[str, float]:
+def validation_metrics(rows: Rows, is_brief: bool, split: str = "val") -> dict[str, float]:
     """Returns the rows' metrics under their MLflow names.
 
     `is_brief` leaves out intervals and breakdowns.
     """
     return {
-        f"val/{row}/{name}": value
+        f"{split}/{row}/{name}": value
         for row, metrics in rows.items()
         for name, value in metrics.items()
         if value is not None and not (is_brief and "/" in name)

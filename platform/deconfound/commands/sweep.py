@@ -33,7 +33,7 @@ from deconfound.runtime.workspace import Entry, Workspace
 
 _DEFAULT_TRIALS = 20
 _SHOWN_TRIALS = 10
-_METRICS_VERSION = 2
+_METRICS_VERSION = 3
 """Of the validation metrics that trials keep with `score_all`. Raise it when they change."""
 _SWEEPS = Stage("sweeps", 1, Files)
 
@@ -91,6 +91,8 @@ def sweep(
         plans = [
             method.prepare(changed(base, s), store, training=True) for s in combinations(shared)
         ]
+        if stop := next(filter(None, (plan.job.sweep_stop for plan in plans)), None):
+            raise InputError(stop)
         if out:
             outputs.check_folder(os.fspath(out), base, method.outputs, [job, space], is_sweep=True)
         tracker, name = Tracker(store, base.experiment), base.name or base.method
@@ -152,7 +154,7 @@ def _entry(
     """Locates this sweep's trials. With other scores to learn from, it is another sweep."""
     settings, explicit = job.model_dump(mode="json"), job.model_dump(exclude_defaults=True)
     for section, key in method_of(job).keys_since_format_1:
-        if key not in explicit.get(section, {}):
+        if key and key not in explicit.get(section, {}):
             settings[section].pop(key, None)
         if not settings[section]:
             del settings[section]

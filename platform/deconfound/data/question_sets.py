@@ -62,9 +62,12 @@ def arrange(read: Splits, data: QuestionData, training: bool) -> QuestionSet:
     for split in labelled if training else []:
         _require_labels(splits[split], files[split], split == "train" or len(labelled) == 1)
 
-    if data.val_fraction and len(labelled) != 1:
-        raise InputError("data.val_fraction divides a single labelled split. Remove the key.")
-    if data.val_fraction or (training and len(labelled) < 2):
+    for key in ("val_fraction", "folds"):
+        if getattr(data, key) and len(labelled) != 1:
+            raise InputError(f"data.{key} divides a single labelled split. Remove the key.")
+    if data.folds and training:  # every question is answered, and trains the other folds
+        splits["val"] = [replace(question, split="val") for question in splits.pop(labelled[0])]
+    elif data.val_fraction or (training and len(labelled) < 2):
         if not labelled or (FORMATS[data.format].split_path and not data.val_fraction):
             absent = "val" if "train" in labelled else "train"
             raise InputError(

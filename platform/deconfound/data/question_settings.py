@@ -1,8 +1,8 @@
 """The `data` section of a multiple-choice job."""
 
-from typing import Literal
+from typing import Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from deconfound.data.faults import DEFAULT_LIMIT
 from deconfound.data.tables.answers import Notation
@@ -46,11 +46,27 @@ class QuestionData(Settings):
     """Use only the first so many questions of each file."""
     val_fraction: float | None = Field(None, gt=0, lt=1)
     """With one labelled split, the share set aside by group for validation. A table's is 0.3."""
+    folds: int | None = Field(None, ge=2, le=100)
+    """With one labelled split, answer all of it: each of so many folds, cut by group, by
+    calibrators that were trained on the others."""
     train_fraction: float = Field(1.0, gt=0, le=1)
     """The share of the training split to use, by group. Smaller shares lie within larger ones."""
     split_seed: int = Field(0, ge=0)
-    """Seeds those shares, the holdout and `perturb`, which therefore stay put as `seed` varies."""
+    """Seeds those shares, the folds, the holdout and `perturb`, which `seed` does not change."""
     perturb: Literal["riwa", "riwi", "rawi", "rawa"] | None = None
     """Swap options for those of other videos' questions. `riwa` on Social-IQ 2.0 is DeSIQ-2.0."""
     max_missing: float = Field(DEFAULT_LIMIT, ge=0, le=1)
     """The job stops if more than this share of the questions has missing or unreadable media."""
+
+    @property
+    def training_split(self) -> Split:
+        """Names the split that calibrators learn from. Under `folds`, it is also answered."""
+        return "val" if self.folds else "train"
+
+    @model_validator(mode="after")
+    def _folds_stand_alone(self) -> Self:
+        # Perturbed options are other questions' answers, so they would carry labels across folds.
+        for key in ("val_fraction", "train_fraction", "perturb") if self.folds else ():
+            if getattr(self, key) != type(self).model_fields[key].default:
+                raise ValueError(f"`folds` does not go with `{key}`; remove one")
+        return self

@@ -34,3 +34,15 @@ def set_aside(groups: Sequence[str], fraction: float, seed: int, purpose: str) -
             "group(s): those with the same group, media or text go to one side. Give the job more."
         )
     return chosen
+
+
+def assign_folds(groups: Sequence[str], count: int, seed: int, purpose: str) -> np.ndarray:
+    """Numbers each example's fold from 0, with whole groups in folds of about one size.
+
+    No fold is empty if there are `count` groups. Row order and labels play no part.
+    """
+    sizes, totals, fold_of = Counter(groups), [0] * count, {}
+    for group in sorted(sizes, key=lambda name: digest(seed, purpose, name)):
+        fold_of[group] = smallest = totals.index(min(totals))
+        totals[smallest] += sizes[group]
+    return np.array([fold_of[group] for group in groups], int)

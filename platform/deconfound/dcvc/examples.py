@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -21,9 +21,15 @@ class Texts:
 
     questions: Sequence[str]
     options: Sequence[Sequence[str]]
+    width: int | None = None
+    """That of their arrays of scores, if it may differ from the training questions'."""
 
     def __len__(self) -> int:
         return len(self.questions)
+
+    def take(self, indices: np.ndarray) -> Texts:
+        """Returns the questions at these indices."""
+        return Texts([self.questions[i] for i in indices], [self.options[i] for i in indices])
 
     @cached_property
     def key(self) -> str:
@@ -53,13 +59,29 @@ class Examples:
     blind: np.ndarray
     labels: np.ndarray
     is_holdout: np.ndarray
+    is_withheld: np.ndarray | None = None
+    """Questions of another fold. They have no label, and are here so that folds share features."""
+
+    @cached_property
+    def is_labelled(self) -> np.ndarray:
+        """Marks the questions that are not withheld."""
+        return np.ones(len(self.labels), bool) if self.is_withheld is None else ~self.is_withheld
+
+    @cached_property
+    def is_fit(self) -> np.ndarray:
+        """Marks the questions that weights are fitted to."""
+        return self.is_labelled & ~self.is_holdout
+
+    def without(self, marked: np.ndarray) -> Examples:
+        """Withholds the marked questions, of which none is in the holdout."""
+        labels = np.where(marked, 0, self.labels)
+        return replace(self, labels=labels, is_withheld=marked | ~self.is_labelled)
 
     @cached_property
     def key(self) -> str:
-        """Returns a digest of the texts, scores, labels and holdout."""
-        return digest(
-            self.texts.key, array_key(self.full, self.blind, self.labels, self.is_holdout)
-        )
+        """Returns a digest of the texts, scores, labels, holdout and withheld questions."""
+        arrays = [self.full, self.blind, self.labels, self.is_holdout, self.is_withheld]
+        return digest(self.texts.key, array_key(*(a for a in arrays if a is not None)))
 
 
 def checked_scores(texts: Texts, full: Any, blind: Any) -> tuple[np.ndarray, np.ndarray]:

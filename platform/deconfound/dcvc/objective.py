@@ -57,7 +57,7 @@ class Calibration:
         device: torch.device,
     ) -> None:
         self._settings, self._virtual = settings, virtual
-        self._fit = np.flatnonzero(~examples.is_holdout)
+        self._fit = np.flatnonzero(examples.is_fit)
         self._holdout = np.flatnonzero(examples.is_holdout)
         with torch.random.fork_rng([]):
             torch.default_generator.manual_seed(seed)

@@ -12,6 +12,10 @@ from deconfound.settings import ModelName, Settings
 DESCRIPTION = "calibrator.json"
 """The file in a saved calibrator's folder that holds its settings."""
 
+type SavedRow = Literal["dcvc", "deconfounded"]
+SAVED_ROWS: tuple[SavedRow, ...] = ("dcvc", "deconfounded")
+"""The rows of the table that a saved calibrator can give for new questions."""
+
 
 class CalibratorSettings(Settings):
     """The `calibrator` section of a job."""
@@ -32,6 +36,8 @@ class CalibratorSettings(Settings):
     """Applied to the scores that the `paper` head reads."""
     head_learning_rate: float = Field(1e-3, gt=0)
     """For the head's weights on text features. Its few scalars learn 30 times as fast."""
+    prior_folds: int = Field(3, ge=2, le=20)
+    """The prior is cross-fitted over so many folds of the training split. Each trains once more."""
 
     @property
     def reads_probabilities(self) -> bool:
@@ -77,6 +83,8 @@ class EvaluateSettings(ConditionSettings):
     """Add the row `paper`: the paper's head, without VCDA."""
     reader: ModelName | None = None
     """Add the row `reader`: this text encoder, fine-tuned on question, subtitles and option."""
+    coverage: float = Field(0.9, gt=0, lt=1)
+    """How often a conformal answer set should hold the right answer."""
     shortcuts: bool = True
     """Report how far answer position, length and wording alone predict the label."""
 

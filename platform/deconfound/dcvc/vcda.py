@@ -93,7 +93,7 @@ def augment(
 ) -> tuple[Virtual, FilterReport]:
     """Runs one round, with `terms` as the filter. The holdout gives no samples."""
     output_rng, prior_rng = np.random.default_rng(seed).spawn(2)
-    originals, options = np.flatnonzero(~examples.is_holdout), examples.full.shape[1]
+    originals, options = np.flatnonzero(examples.is_fit), examples.full.shape[1]
     clean = calibrate(terms, examples.full, examples.blind, calibrator).argmax(1)
     pieces, repeats = [Virtual.none(options).arrays], 0
     table, histogram = np.zeros((options, options), int), np.zeros(len(CONFIDENCE_EDGES) - 1, int)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from deconfound.evaluation.balance import effective_size
 from deconfound.evaluation.statistics import Bootstrap, Estimate
 
 REFERENCES = ("raw", "text_only")
@@ -39,6 +40,8 @@ class Answers:
 
     Each may have a first axis of draws, over which its accuracy is averaged.
     """
+    sets: np.ndarray | None = None
+    """Marks the options of each question's conformal answer set, if the row has them."""
 
 
 @dataclass(frozen=True)
@@ -48,6 +51,8 @@ class Truth:
     labels: np.ndarray
     groups: Sequence[str]
     categories: Sequence[str]
+    weights: np.ndarray | None = None
+    """For balanced accuracy."""
 
     def is_right(self, logp: np.ndarray) -> np.ndarray:
         """Returns each question's credit: 1 or 0, or a share where the top options tie or draws
@@ -96,6 +101,14 @@ def measure(rows: Mapping[str, Answers | None], truth: Truth) -> dict[str, dict[
         metrics |= flat_estimate("accuracy", bootstrap.estimate(right[name]), is_tested=False)
         nll = float(truth.nll(row.logp).mean())
         metrics["nll"] = nll if np.isfinite(nll) else None  # a masked answer has no probability
+        if truth.weights is not None:
+            metrics |= _balanced(right, name, truth.weights, bootstrap)
+        if row.sets is not None:
+            metrics |= _of_sets(row.sets, truth.labels, bootstrap)
+        if "prior" in right and name != "prior":
+            metrics |= flat_estimate(
+                "paired/vs_prior", bootstrap.estimate(right[name] - right["prior"])
+            )
         if (other := wrong_context(row)) is not None:
             metrics |= flat_estimate(
                 "context_gain", bootstrap.estimate(right[name] - truth.is_right(other))
@@ -117,6 +130,29 @@ def measure(rows: Mapping[str, Answers | None], truth: Truth) -> dict[str, dict[
         metrics |= {f"given/{c}": _mean(truth.is_right(logp)) for c, logp in row.under.items()}
         metrics |= {f"type/{kind}": _mean(right[name][members]) for kind, members in kinds.items()}
     return table
+
+
+def _balanced(
+    right: Mapping[str, np.ndarray], name: str, weights: np.ndarray, bootstrap: Bootstrap
+) -> dict[str, float | None]:
+    """Returns a row's balanced accuracy, with its effective size and its lead over `raw`."""
+    accuracy = bootstrap.estimate(right[name], weights)
+    metrics = flat_estimate("balanced_accuracy", accuracy, is_tested=False)
+    metrics["balanced_accuracy/effective_size"] = effective_size(weights)
+    if name != "raw":
+        lead = bootstrap.estimate(right[name] - right["raw"], weights)
+        metrics |= flat_estimate("paired/balanced_vs_raw", lead)
+    return metrics
+
+
+def _of_sets(sets: np.ndarray, labels: np.ndarray, bootstrap: Bootstrap) -> dict[str, float | None]:
+    """Measures answer sets: how often they hold the answer, and how often they commit to one."""
+    holds, sizes = sets[np.arange(len(labels)), labels].astype(float), sets.sum(1)
+    return flat_estimate("sets/coverage", bootstrap.estimate(holds), is_tested=False) | {
+        "sets/mean_size": _mean(sizes),
+        "sets/one_answer": _mean(sizes == 1),
+        "sets/accuracy_of_one_answer": _mean(holds[sizes == 1]),
+    }
 
 
 def estimate_of(metrics: Mapping[str, float | None], name: str) -> Estimate | None:

@@ -26,6 +26,8 @@ def by_example(
         "group": truth.groups,
         "contents": [storage.digest(q.text, q.options, q.answer) for q in questions],
     }
+    if truth.weights is not None:
+        columns["balancing_weight"] = truth.weights
     for name, row in answers.items():
         if row:
             columns |= {

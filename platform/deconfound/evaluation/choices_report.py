@@ -7,10 +7,11 @@ from PIL import Image
 
 from deconfound.data.questions import LETTERS, Question
 from deconfound.errors import MediaError
-from deconfound.evaluation.choices import Answers, chosen_shares, is_tied
+from deconfound.evaluation.abstention import plot_accuracy_by_share
+from deconfound.evaluation.choices import Answers, Truth, chosen_shares, is_tied
 from deconfound.evaluation.priors import plot_favoured_answers
 from deconfound.evaluation.report import Example, Figure, Section
-from deconfound.evaluation.table import Rows, cells, shown, transposed
+from deconfound.evaluation.table import Cells, Rows, cells, shown, transposed
 from deconfound.scoring.prompt import passage, read_material
 
 _EXAMPLES = 3
@@ -94,6 +95,51 @@ def audit_sections(
     if len(by_type := transposed(cells(present, "type"), "type")) > 1:
         sections.append(Section("Accuracy by question type", (), by_type))
     return sections
+
+
+def balance_section(rows: Rows, has_blind: bool) -> Section:
+    """Explains balanced accuracy, and tests each row against the prior and against `raw`."""
+    size = rows["raw"]["balanced_accuracy/effective_size"]
+    text = [
+        "balanced_accuracy weights each question by how unlikely its right answer is from the text "
+        "alone, so that any shortcut known to these rows scores about chance. Unequal weights cost "
+        f"precision: these are worth {size:.0f} equally weighted questions. vs_prior is accuracy "
+        "less the prior's, and balanced_vs_raw is balanced accuracy less the raw model's."
+    ]
+    if not has_blind:
+        text.append(
+            "There are no blind scores, so shortcuts that only the model itself knows still count. "
+            "Give logits_blind to weigh those away too."
+        )
+    return Section("Without the shortcuts", text, _measured(rows, "paired"))
+
+
+def abstention_sections(
+    rows: Rows, answers: Mapping[str, Answers | None], truth: Truth
+) -> list[Section]:
+    """Shows the rows' answer sets, if any has them, and what abstaining would gain."""
+    shown_rows = {
+        name: (row.logp, truth.is_right(row.logp))
+        for name, row in answers.items()
+        if row and (name == "raw" or row.sets is not None)
+    }
+    if len(shown_rows) == 1:
+        return []
+    text = (
+        "An answer set holds the options that the calibrator cannot rule out. It is sized on the "
+        "holdout to contain the right answer as often as evaluate.coverage asks, on data like the "
+        "training data; coverage is how often it did. To abstain, answer only where the set has "
+        "one option: one_answer is the share of such questions."
+    )
+    caption = "Accuracy if only the questions on which a row is most confident are answered."
+    figure = Figure(caption, plot_accuracy_by_share(shown_rows))
+    return [Section("When to abstain", [text], _measured(rows, "sets"), [figure])]
+
+
+def _measured(rows: Rows, part: str) -> Cells:
+    """Returns the metrics named `part/...`, for the rows that have any."""
+    having = {n: row for n, row in rows.items() if any(m.startswith(f"{part}/") for m in row)}
+    return cells(having, part)
 
 
 def shortcut_section(accuracies: Mapping[str, float]) -> Section:

@@ -1,4 +1,4 @@
-"""A multiple-choice table's meaning, in two or three sentences."""
+"""A multiple-choice table's meaning, in a few sentences."""
 
 from deconfound.evaluation.choices import estimate_of
 from deconfound.evaluation.statistics import Estimate
@@ -17,11 +17,11 @@ def finding(rows: Rows, is_swapped: bool, result: str = "raw") -> list[str]:
     sentences = [f"The model's accuracy is {before}."]
     if gain := estimate_of(final, "vs_raw"):
         sentences = [f"Calibration takes accuracy from {before} to {after}: {_in_words(gain)}."]
-    if over_text := estimate_of(final, "vs_text_only"):
-        control = shown("accuracy", rows["text_only"]["accuracy"])
+    if over_prior := estimate_of(final, "paired/vs_prior"):
+        control = shown("accuracy", rows["prior"]["accuracy"])
         sentences.append(
-            f"A text-only model that sees no context and no model scores gets {control}; against "
-            f"it, the calibrated model has {_in_words(over_text)}."
+            f"The prior, which sees no context, gets {control}; against it, the calibrated model "
+            f"has {_in_words(over_prior)}."
         )
     uses, used = estimate_of(final, "context_gain"), estimate_of(raw, "context_gain")
     if uses and used:
@@ -30,6 +30,13 @@ def finding(rows: Rows, is_swapped: bool, result: str = "raw") -> list[str]:
         sentences.append(
             f"Compared with {other}, the right context gives the raw model {_in_words(used)}"
             f"{calibrated}."
+        )
+    if lead := estimate_of(evidence := rows.get("deconfounded", {}), "paired/balanced_vs_raw"):
+        before, after = (shown("accuracy", row["balanced_accuracy"]) for row in (raw, evidence))
+        sentences.append(
+            f"In balanced accuracy, which shortcuts cannot earn, the raw model gets {before} and "
+            f"the deconfounded one {after}: {_in_words(lead)}. The weights leave "
+            f"{evidence['balanced_accuracy/effective_size']:.0f} questions' worth of precision."
         )
     return sentences
 

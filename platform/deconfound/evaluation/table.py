@@ -8,9 +8,9 @@ type Cells = list[list[str]]
 """A header, then the lines."""
 
 NOT_APPLICABLE = "n/a"
-_AS_THEY_ARE = ("nll", "loss", "perplexity")
+_AS_THEY_ARE = ("nll", "loss", "perplexity", "mean_size")
 """Every other metric is a fraction, shown times 100."""
-_DIFFERENCES = ("vs_", "context_gain", "gain_", "letter_preference")
+_DIFFERENCES = ("vs_", "context_gain", "gain_", "letter_preference", "paired/")
 
 
 def shown(metric: str, value: float | None) -> str:
@@ -43,6 +43,8 @@ def cells(rows: Rows, part: str = "") -> Cells:
     names = dict.fromkeys(name for row in rows.values() for name in row)
     if part:
         metrics = [name for name in names if name.startswith(f"{part}/")]
+        of_intervals = {f"{name}/{end}" for name in metrics for end in ("low", "high", "p")}
+        metrics = [name for name in metrics if name not in of_intervals]
     else:
         metrics = [name for name in names if "/" not in name]
     header = [metric.removeprefix(f"{part}/") for metric in metrics]

@@ -39,6 +39,11 @@ class Job(Settings):
         return 1.0
 
     @property
+    def sweep_stop(self) -> str | None:
+        """Says why this job cannot be swept, if it cannot."""
+        return None
+
+    @property
     def own_module(self) -> str | None:
         """Returns the name of the user's Python module that the job imports, if there is one."""
         return None

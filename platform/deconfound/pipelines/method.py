@@ -41,6 +41,15 @@ class Fitted:
 
 
 @dataclass(frozen=True)
+class Transfer:
+    """A run's rows on a data set that it was not trained on."""
+
+    examples: int
+    rows: dict[str, dict[str, float | None]]
+    finding: list[str]
+
+
+@dataclass(frozen=True)
 class Outcome:
     """A whole run's result."""
 
@@ -65,6 +74,8 @@ class Outcome:
     """The report's first table, if it is not that of every row's main metrics."""
     facts: dict[str, Any] = field(default_factory=dict)
     """More keys for metrics.json."""
+    transfer: dict[str, Transfer] = field(default_factory=dict)
+    """The same rows on other data sets, by name."""
 
 
 @dataclass(frozen=True)
@@ -126,6 +137,8 @@ class PredictionRequest:
     format: str
     """One of the method's `prediction_formats`."""
     overrides: dict[str, Any]
+    row: str | None = None
+    """One of the method's `prediction_rows`, if not the run's result."""
 
 
 @dataclass(frozen=True)
@@ -169,8 +182,11 @@ class Method[J: Job, P: Plan, Model]:
     """The MLflow metrics that a sweep's table shows with `--score-all`."""
     extraction_key: Callable[[P, Engine], str] = lambda plan, engine: ""
     """Gives a digest of what was extracted, where the plan's provenance does not stand for it."""
-    keys_since_format_1: Sequence[tuple[str, str]] = ()
-    """Sections and keys that are no part of a stored sweep's key while they have their defaults."""
+    keys_since_format_1: Sequence[tuple[str, str | None]] = ()
+    """Sections and keys that are no part of a stored sweep's key while they have their defaults.
+
+    A section that is given with None is no part of it while it is empty.
+    """
 
     measure_shared: Callable[[Sequence[str]], tuple[int, list[Rows]]]
     """Counts the examples that output folders share, and gives each one's rows on those."""
@@ -186,6 +202,8 @@ class Method[J: Job, P: Plan, Model]:
     """Answers a pandas DataFrame with another, for MLflow."""
     prediction_formats: Sequence[str]
     """The values of `predict --format`, with the default first."""
+    prediction_rows: Sequence[str] = ()
+    """The values of `predict --row`: the rows of its table that a saved model can give."""
     prediction_job: Callable[[J, PredictionRequest], tuple[J, list[str]]]
     """Turns the training's job into one that reads the new data, and gives notes on that."""
     predict: Callable[[J, PredictionRequest, Engine], Predictions]

@@ -84,6 +84,26 @@ class Engine:
 
         return function(Worker(torch.device(best_device()), self.report))
 
+    def train_each[T](
+        self, functions: Sequence[Callable[[Worker], T]], settings: TrainSettings
+    ) -> list[T]:
+        """Runs independent trainings, side by side where there is room, and returns their values.
+
+        If `settings` asks for several workers, all of them take each training in turn.
+        """
+        if settings.workers > 1 or len(functions) == 1:
+            return self.train(lambda worker: [function(worker) for function in functions], settings)
+
+        def share(worker: Worker) -> list[T]:
+            return worker.map(lambda function: function(worker.alone()), list(functions))
+
+        workers = self._room_for(settings, len(functions))
+        return self.train(share, settings.model_copy(update={"workers": workers}))
+
+    def _room_for(self, settings: TrainSettings, most: int) -> int:
+        """Returns how many such training workers can run at once, up to `most`."""
+        return 1
+
     def train_missing(
         self,
         outputs: Iterable[Stored[Any]],

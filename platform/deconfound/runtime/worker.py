@@ -1,13 +1,13 @@
 """One training process and what it shares with its peers. Needs no Ray."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 import torch.distributed as dist
 
-from deconfound.runtime.records import Event
+from deconfound.runtime.records import Event, Point
 
 
 @dataclass(frozen=True)
@@ -31,6 +31,14 @@ class Worker:
         """Passes an event to the driver, if this is the first worker."""
         if self.is_first:
             self.listener(event)
+
+    def without_curves(self) -> Worker:
+        """Returns this worker, for a phase whose progress is shown but whose losses are not."""
+        return replace(self, listener=lambda e: None if isinstance(e, Point) else self.listener(e))
+
+    def alone(self) -> Worker:
+        """Returns this process as a team of one. Only the first worker's events are passed on."""
+        return Worker(self.device, self.report)
 
     def gather[T](self, value: T) -> list[T]:
         """Returns every worker's `value`, in rank order. Keep tensors in it on the CPU."""

@@ -114,6 +114,13 @@ def test_options_and_answers_in_their_usual_forms(read, options, answer, expecte
     assert (question.options, question.answer) == (expected, 1)
 
 
+@pytest.mark.parametrize("logits", [(1.0, 2.0), (1.0, 2.0, 5.0)])
+def test_a_last_option_printed_as_nan_stays_only_if_the_model_scored_it(read, logits):
+    row = ROW | {"options": ["red", "tan", "nan"], "answer": "B", "logits_full": list(logits)}
+    (question,) = read([row])
+    assert (question.options, question.logits_full) == (("red", "tan", "")[: len(logits)], logits)
+
+
 @pytest.mark.parametrize(
     ("name", "text", "message"),
     [

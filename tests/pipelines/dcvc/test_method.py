@@ -48,6 +48,7 @@ def test_on_mmbench_it_lowers_the_nll_and_keeps_the_accuracy(real_data):
     outcome = outcome_of(DEFAULT_FROZEN | {"data": data})
     raw, dcvc = outcome.rows["raw"], outcome.rows["dcvc"]
     assert raw["accuracy"] == 946 / 1299 and dcvc["nll"] < raw["nll"] and dcvc["vs_raw/high"] >= 0
+    assert dcvc["sets/coverage/low"] <= 0.9 <= dcvc["sets/coverage/high"]
     assert outcome.rows["vdd"]["accuracy"] is None and "prior is uniform" in outcome.notes[-1]
 
 
@@ -127,6 +128,7 @@ def test_what_mlflow_and_the_output_folder_hold(tmp_path, tiny, store):
         first.data.metrics["holdout_nll_before"],
         *(r.data.metrics["holdout_nll_after"] for r in (first, second)),
     ]
+    losses.append(run.data.metrics["holdout/recombined/nll"])
     assert run.data.metrics["holdout/dcvc/nll"] == min(losses)
     folder = Path(store.download_artifacts(first.info.run_id, "", str(tmp_path)))
     kept = len(pq.read_table(folder / "kept_samples.parquet"))
@@ -214,7 +216,8 @@ def test_every_row_and_condition(tmp_path, tiny):
     outcome = outcome_of(job)
     assert list(outcome.rows) == [
         *("raw", "blind", "temperature", "vdd", "vdd_contrastive", "batch_calibration", "pride"),
-        *("text_only", "reader", "paper", "dc", "dc_vcda", "dcvc"),
+        *("text_only", "reader", "paper", "dc", "dc_vcda"),
+        *("prior", "deconfounded", "recombined", "dcvc"),
     ]
     raw = outcome.rows["raw"]
     assert raw["context_gain"] == pytest.approx(raw["accuracy"] - raw["given/other_context"])

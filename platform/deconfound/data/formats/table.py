@@ -111,15 +111,20 @@ def _without_printed_blanks(
 ) -> tuple[list[tuple[str, ...]], list[int | None]]:
     """Returns the options and answers.
 
-    "nan" is an empty cell, unless it is some question's answer.
+    "nan" is an empty cell, unless it is some question's answer. One that has a score was shown to
+    the model, so it keeps its letter even at the end.
     """
     answers = read_answers(rows, options, notation)
     blanks = set(PRINTED_BLANKS)
     blanks -= {own[i] for own, i in zip(options, answers, strict=True) if i is not None}
-    return [
-        own if blanks.isdisjoint(own) else _trimmed(row, ["" if o in blanks else o for o in own])
-        for row, own in zip(rows, options, strict=True)
-    ], answers
+
+    def emptied(row: Row, own: tuple[str, ...]) -> tuple[str, ...]:
+        kept = ["" if option in blanks else option for option in own]
+        is_scored = len(row.items("logits_full") or ()) == len(own)
+        return tuple(kept) if is_scored else _trimmed(row, kept)
+
+    pairs = zip(rows, options, strict=True)
+    return [own if blanks.isdisjoint(own) else emptied(row, own) for row, own in pairs], answers
 
 
 def _logits(

@@ -24,7 +24,7 @@ _BITS = 21
 """Words and pairs are hashed into 2 to this power of columns, so no vocabulary is kept."""
 _QUESTION_WORDS = 20
 """So many of a question's last words are paired with each option."""
-_QUESTIONS_AT_ONCE = 25_000
+QUESTIONS_AT_ONCE = 25_000
 _UNSPACED = r"([\p{Han}\p{Hiragana}\p{Katakana}])"
 _PUNCTUATION = string.punctuation + "“”‘’…。，、？！"
 
@@ -55,9 +55,20 @@ class Words:
 
 def cue_features(questions: Sequence[Question]) -> dict[str, sparse.csr_array]:
     """Returns each of `CUES` as a matrix [options of all questions, features]. No label is read."""
-    parts = [_features(some) for some in batched(questions, _QUESTIONS_AT_ONCE, strict=False)]
+    parts = [
+        _features([question.text for question in some], [question.options for question in some])
+        for some in batched(questions, QUESTIONS_AT_ONCE, strict=False)
+    ]
     stacked = ((cue, sparse.vstack([part.pop(cue) for part in parts], "csr")) for cue in CUES)
     return {cue: matrix[:, repeated_columns(matrix)] for cue, matrix in stacked}
+
+
+def all_cues(texts: Sequence[str], options: Sequence[Sequence[str]]) -> sparse.csr_array:
+    """Returns the cues side by side, in columns that mean the same for any questions.
+
+    Saved calibrators have weights for these columns, so a change needs a new format of theirs.
+    """
+    return sparse.hstack(list(_features(texts, options).values()), "csr")
 
 
 def repeated_columns(features: sparse.csr_array) -> np.ndarray:
@@ -66,12 +77,12 @@ def repeated_columns(features: sparse.csr_array) -> np.ndarray:
     return columns[uses > 1]
 
 
-def _features(questions: Sequence[Question]) -> dict[str, sparse.csr_array]:
-    options = [option for question in questions for option in question.options]
-    counts = np.array([len(question.options) for question in questions])
+def _features(texts: Sequence[str], lists: Sequence[Sequence[str]]) -> dict[str, sparse.csr_array]:
+    options = [option for own in lists for option in own]
+    counts = np.array(list(map(len, lists)))
     parent, starts = np.repeat(np.arange(len(counts)), counts), counts.cumsum() - counts
     rows, size = np.arange(len(options), dtype=np.int32), len(options)
-    own, asked = Words.of(options), Words.of([question.text for question in questions])
+    own, asked = Words.of(options), Words.of(texts)
 
     follows = own.owners[1:] == own.owners[:-1]
     pairs = _paired(own.hashes[:-1], own.hashes[1:])[follows]
@@ -99,7 +110,7 @@ def _features(questions: Sequence[Question]) -> dict[str, sparse.csr_array]:
     back = np.arange(len(askers)) - np.repeat(taken.cumsum() - taken, taken) + 1
     whole = _hashes([option.casefold().rstrip(".") for option in options])
     crossed = _paired(asked.hashes[ends[parent[askers]] - back], whole[askers])
-    template = _paired(_hashes([question.text for question in questions])[parent], whole)
+    template = _paired(_hashes(texts)[parent], whole)
     fit = [_hashed(size, [askers], [crossed]), _hashed(size, [rows], [template]), _dense(echo)]
     return {
         "words": words,

@@ -6,18 +6,14 @@ from functools import cached_property
 
 import numpy as np
 from scipy import sparse
-from scipy.optimize import minimize
 
 from deconfound.data.questions import Question
 from deconfound.evaluation.audit.cues import repeated_columns
+from deconfound.evaluation.softmax import fit_softmax
 from deconfound.scoring.arrays import normalised
 
 FOLDS = 5
 MOST_TRAINING_QUESTIONS = 40_000
-_TOLERANCE = 0.005
-"""The solver stops when the weights are about this many of their standard errors from the best."""
-_VARIANCE = 0.15
-"""About that of whether an option is right, in the share of questions that a fold trains on."""
 
 
 @dataclass(frozen=True)
@@ -75,61 +71,19 @@ def as_logp(scores: np.ndarray, data: Labelled) -> np.ndarray:
 
 def fitted_scores(features: sparse.csr_array, data: Labelled, trains: np.ndarray) -> np.ndarray:
     """Fits a model to each column of `trains` [questions, models], and gives [options, models]."""
-    chosen = np.flatnonzero(trains.any(1))
-    if len(chosen) > MOST_TRAINING_QUESTIONS:
-        chosen = np.sort(np.random.default_rng(0).choice(chosen, MOST_TRAINING_QUESTIONS, False))
-    is_chosen = np.zeros(len(trains), bool)
-    is_chosen[chosen] = True
+    is_chosen = training_sample(trains.any(1))
     seen = features[np.repeat(is_chosen, data.counts)]
-    if not len(used := repeated_columns(seen)):
-        return np.zeros((features.shape[0], trains.shape[1]))
-    weights = _fit(seen[:, used], data.counts[chosen], data.labels[chosen], trains[chosen])
+    used = repeated_columns(seen)
     spread = np.zeros((features.shape[1], trains.shape[1]), np.float32)
-    spread[used] = weights
+    spread[used] = fit_softmax(
+        seen[:, used], data.counts[is_chosen], data.labels[is_chosen], trains[is_chosen]
+    )
     return features @ spread
 
 
-def _fit(
-    features: sparse.csr_array, counts: np.ndarray, labels: np.ndarray, trains: np.ndarray
-) -> np.ndarray:
-    """Minimises the log loss plus half the squared weights, and gives them as [features, models].
-
-    The models share no weight. They are solved as one problem so that each pass serves them all.
-    """
-    starts, shape = counts.cumsum() - counts, (features.shape[1], trains.shape[1])
-    # The solver needs far fewer steps if the loss curves about as much along every weight.
-    scale = (1 + _VARIANCE * features.power(2).sum(0)) ** -0.5
-    scaled = (features @ sparse.diags_array(scale)).astype(np.float32).tocsr()
-    penalty = np.repeat(scale.astype(float) ** 2, shape[1])
-    places = np.arange(counts.sum())
-    summing = sparse.csr_array((np.ones(len(places), np.float32), places, [*starts, len(places)]))
-    counted, turned = np.repeat(trains, counts, 0), scaled.T
-    state: dict[str, np.ndarray] = {}
-
-    def scores_of(flat: np.ndarray) -> np.ndarray:
-        return scaled @ flat.reshape(shape).astype(np.float32)
-
-    def totals(values: np.ndarray) -> np.ndarray:
-        return np.repeat(summing @ values, counts, 0)
-
-    def loss(flat: np.ndarray) -> tuple[float, np.ndarray]:
-        scores = scores_of(flat)
-        scores -= np.repeat(np.maximum.reduceat(scores, starts), counts, 0)
-        odds = np.exp(scores)
-        sums = totals(odds)
-        state["at"], state["p"] = flat.copy(), odds / sums * counted
-        errors = state["p"].copy()
-        errors[starts + labels] -= trains
-        nll = (np.log(sums[starts]) - scores[starts + labels])[trains].sum(dtype=float)
-        return nll + (penalty * flat**2).sum() / 2, (turned @ errors).ravel() + penalty * flat
-
-    def curvature(flat: np.ndarray, direction: np.ndarray) -> np.ndarray:
-        if not np.array_equal(flat, state["at"]):
-            loss(flat)
-        moved = state["p"] * scores_of(direction)
-        return (turned @ (moved - state["p"] * totals(moved))).ravel() + penalty * direction
-
-    start = np.zeros(shape[0] * shape[1])
-    limits = {"gtol": _TOLERANCE * len(start) ** 0.5, "initial_trust_radius": 500.0}
-    found = minimize(loss, start, method="trust-ncg", jac=True, hessp=curvature, options=limits)
-    return found.x.reshape(shape) * scale[:, None]
+def training_sample(is_usable: np.ndarray) -> np.ndarray:
+    """Marks all of the usable questions or, where they are more than a model needs, a sample."""
+    chosen = np.flatnonzero(is_usable)
+    if len(chosen) > MOST_TRAINING_QUESTIONS:
+        chosen = np.random.default_rng(0).choice(chosen, MOST_TRAINING_QUESTIONS, False)
+    return np.isin(np.arange(len(is_usable)), chosen)

@@ -27,7 +27,7 @@ def check_questions(
     read, stop = attempt(lambda: read_data(job.data, workspace))
     if read is None:
         return Findings([], dict.fromkeys(("extract", "audit", "run"), stop))
-    has_training = "train" in read.questions or bool(job.data.val_fraction)
+    has_training = "train" in read.questions or bool(job.data.val_fraction or job.data.folds)
     lines = [line for item in read.questions.items() for line in _describe_split(*item)]
     plan, stops = prepare_either(prepare)
     audit, audit_stop = attempt(lambda: prepare_audit(job, workspace))

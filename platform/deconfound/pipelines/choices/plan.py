@@ -6,12 +6,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from itertools import compress
+from typing import Annotated, Self
 
-from pydantic import ValidationInfo, field_validator
+from pydantic import AfterValidator, ValidationInfo, model_validator
 
 from deconfound import hub, storage
 from deconfound.data import faults
 from deconfound.data.contents import ABSENT
+from deconfound.data.folds import cut_folds
 from deconfound.data.formats.known import FORMATS
 from deconfound.data.overlap import overlap_notes, without_validation_copies
 from deconfound.data.question_sets import Splits, arrange, read_splits
@@ -42,29 +44,38 @@ from deconfound.scoring.settings import (
 _MEDIA = Stage("media", 1, Files)
 
 
+def _naming_files(data: QuestionData, info: ValidationInfo) -> QuestionData:
+    name = re.sub(r"[-_ ]", "", data.format.lower())  # as in Video-MME
+    if name not in FORMATS:
+        raise ValueError(f"there is no format `{data.format}`; choose {', '.join(FORMATS)}")
+    data, layout = data.model_copy(update={"format": name}), FORMATS[name]
+    has_files = data.train or data.val or data.test or (info.context or {}).get("in_memory")
+    if layout.split_path or (layout.question_files and not has_files):
+        if not data.root:
+            raise ValueError(f"format {name} needs data.root, the data set's folder")
+    elif not has_files:
+        raise ValueError(f"format {name} needs a file as data.train, data.val or data.test")
+    return data
+
+
+NAMES_FILES = AfterValidator(_naming_files)
+"""Checks that a section like `data` has a known format, and says where its files are."""
+
+
 class ChoiceJob(Job):
     """The sections that any job on multiple-choice questions has."""
 
-    data: QuestionData
+    data: Annotated[QuestionData, NAMES_FILES]
     scorer: ScorerSettings | None = None
     """Leave it out if the files hold a model's answers, or to audit the questions alone."""
     evaluate: ConditionSettings = ConditionSettings()
     audit: AuditSettings = AuditSettings()
 
-    @field_validator("data")
-    @classmethod
-    def _names_files(cls, data: QuestionData, info: ValidationInfo) -> QuestionData:
-        name = re.sub(r"[-_ ]", "", data.format.lower())  # as in Video-MME
-        if name not in FORMATS:
-            raise ValueError(f"there is no format `{data.format}`; choose {', '.join(FORMATS)}")
-        data, layout = data.model_copy(update={"format": name}), FORMATS[name]
-        has_files = data.train or data.val or data.test or (info.context or {}).get("in_memory")
-        if layout.split_path or (layout.question_files and not has_files):
-            if not data.root:
-                raise ValueError(f"format {name} needs data.root, the data set's folder")
-        elif not has_files:
-            raise ValueError(f"format {name} needs a file as data.train, data.val or data.test")
-        return data
+    @model_validator(mode="after")
+    def _tunes_without_folds(self) -> Self:
+        if self.data.folds and self.scorer and self.scorer.lora:
+            raise ValueError("data.folds does not go with scorer.lora; remove one")
+        return self
 
     @property
     def own_module(self) -> str | None:
@@ -121,7 +132,9 @@ def check_usable(plan: ScoringPlan, errors: Sequence[str], training: bool) -> No
         cause = next(e for q, e in zip(plan.questions, errors, strict=True) if q.split == "val")
         raise InputError(f"No validation question could be scored: {cause}.")
     tunes = any(question.split == "lora" for question in plan.questions)
-    for split in ["train"] * training + ["lora"] * tunes:
+    if training and job.data.folds:
+        cut_folds(val, job.data.folds, job.train.holdout, job.data.split_seed)
+    for split in [job.data.training_split] * training + ["lora"] * tunes:
         groups = [question.group for question in usable if question.split == split]
         set_aside(groups, job.train.holdout, job.data.split_seed, "holdout")
 
@@ -131,7 +144,7 @@ def _read(job: ChoiceJob, workspace: Workspace, training: bool) -> ScoringPlan:
     read = read_data(job.data, workspace)
     data = arrange(read, job.data, training)
     questions, notes = data.questions, list(data.notes)
-    if training:
+    if training and not job.data.folds:
         questions, copies = without_validation_copies(questions, read.digests)
         if copies:
             notes.insert(0, f"{copies} training rows repeat a validation row and are left out.")

@@ -3,12 +3,15 @@
 import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 
 from deconfound.data.questions import Question
 from deconfound.evaluation import choices_report as report
 from deconfound.evaluation import shortcuts
+from deconfound.evaluation.abstention import answer_sets
+from deconfound.evaluation.balance import balancing_weights
 from deconfound.evaluation.choices import Answers, Truth, measure
 from deconfound.evaluation.choices_compare import EXAMPLES, by_example
 from deconfound.evaluation.finding import finding
@@ -36,8 +39,11 @@ class ResultRow:
     """What the report's legend says of it."""
     rule: Rule | None
     """None if the row needs scores that the job does not have."""
-    follows_conditions: bool = True
-    """False if it reads its context by itself, so that the scorer's conditions do not reach it."""
+    conditions: Literal["all", "with_a_context", "none"] = "all"
+    """Those that say something of it. A row that reads its context by itself follows none, and one
+    that weighs only what a context adds has no answer when there is none."""
+    floor: np.ndarray | None = None
+    """[questions, 1]: the least probability of an option in the row's answer set, if it has one."""
 
 
 def model_rows(table: ScoreTable) -> dict[str, ResultRow]:
@@ -55,27 +61,33 @@ def evaluate(
     added: Mapping[str, ResultRow] | None = None,
     result: str = "raw",
     sections: Sequence[Section] = (),
+    unaided: Sequence[np.ndarray] = (),
 ) -> Outcome:
     """Measures the model's rows and those `added` on a table's questions.
 
     The row `result` gives the predictions. `sections` go between the audit and the examples.
+    `unaided` are all that the rows know without the context, which balanced accuracy weighs away.
     """
     rows, questions = model_rows(table) | dict(added or {}), table.questions
     others = extra.conditions | ({"blind": table.blind[None]} if table.has_blind else {})
     answers = {name: _answers(row, table.full, others) for name, row in rows.items()}
     final = answers[result]
     assert final
-    files = {PREDICTIONS: predictions_file(questions, np.exp(final.logp))}
+    files = {PREDICTIONS: predictions_file(questions, np.exp(final.logp), final.sets)}
     metrics: dict[str, dict[str, float | None]] = {n: {"accuracy": None, "nll": None} for n in rows}
     if questions[0].answer is not None:
         labels = np.array([question.answer for question in questions])
-        truth = Truth(labels, [q.group for q in questions], [q.category for q in questions])
+        weights = balancing_weights(unaided, labels) if unaided else None
+        groups, categories = [q.group for q in questions], [q.category for q in questions]
+        truth = Truth(labels, groups, categories, weights)
         metrics = measure(answers, truth)
         files[EXAMPLES] = parquet_bytes(by_example(questions, answers, truth))
         changes = (
             [] if result == "raw" else report.example_sections(questions, table.full, final.logp)
         )
         sections = [
+            *([report.balance_section(metrics, table.has_blind)] if unaided else []),
+            *report.abstention_sections(metrics, answers, truth),
             *report.audit_sections(metrics, answers, questions, result),
             *sections,
             *changes,
@@ -97,9 +109,12 @@ def evaluate(
 def _answers(row: ResultRow, full: np.ndarray, others: Mapping[str, np.ndarray]) -> Answers | None:
     if row.rule is None:
         return None
-    conditions = others if row.follows_conditions else {}
+    conditions = {} if row.conditions == "none" else dict(others)
+    if row.conditions == "with_a_context":
+        conditions.pop("blind", None)
     under = {name: np.stack([*map(row.rule, draws)]) for name, draws in conditions.items()}
-    return Answers(row.rule(full), under)
+    logp = row.rule(full)
+    return Answers(logp, under, None if row.floor is None else answer_sets(logp, row.floor))
 
 
 def measure_shortcuts(
@@ -116,14 +131,17 @@ def left_out_file(table: ScoreTable) -> dict[str, bytes]:
     return {LEFT_OUT: as_csv([("id", "split", "error"), *lines]).encode()} if lines else {}
 
 
-def predictions_file(questions: Sequence[Question], probabilities: np.ndarray) -> bytes:
-    """Returns the contents of predictions.jsonl, from probabilities [questions, options]."""
+def predictions_file(
+    questions: Sequence[Question], probabilities: np.ndarray, sets: np.ndarray | None = None
+) -> bytes:
+    """Returns the contents of predictions.jsonl, from arrays [questions, options]."""
     rows = (
         {
             "id": q.id,
             "prediction": int(row.argmax()),
             "probabilities": row[: len(q.options)].tolist(),
         }
-        for q, row in zip(questions, probabilities, strict=True)
+        | ({} if sets is None else {"answer_set": np.flatnonzero(sets[i]).tolist()})
+        for i, (q, row) in enumerate(zip(questions, probabilities, strict=True))
     )
     return "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in rows).encode()

@@ -1,6 +1,5 @@
 """The calibrator's stored steps, as they run on a training worker. Each is computed once."""
 
-import tempfile
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -8,25 +7,22 @@ import numpy as np
 import safetensors.torch
 import torch
 
-from deconfound import storage, versions
 from deconfound.dcvc import calibrator
 from deconfound.dcvc.encoder import Features, LiveFeatures, StoredFeatures, TextEncoder
 from deconfound.dcvc.examples import Examples, Texts
 from deconfound.dcvc.heads import HEADS
 from deconfound.dcvc.objective import Calibration, Network
 from deconfound.dcvc.settings import VcdaSettings
+from deconfound.dcvc.terms import Terms
 from deconfound.dcvc.vcda import FilterReport, Virtual, augment
 from deconfound.pipelines.dcvc.training import (
     CALIBRATORS,
     FEATURES,
-    MODELS,
     ROUNDS,
     TERMS,
-    DcvcTraining,
     Phase,
     Recipe,
     Round,
-    Trained,
     read_terms,
 )
 from deconfound.runtime import loop
@@ -39,28 +35,6 @@ from deconfound.scoring.arrays import array_key
 _WEIGHTS = "weights.safetensors"
 _QUESTIONS_AT_ONCE = 128
 _FEWEST_BATCHES_FOR_A_BAR = 32
-
-
-def train_all(training: DcvcTraining, worker: Worker) -> Trained:
-    """Follows the paper's Figure 3: calibrate, filter virtual samples, and calibrate again."""
-    steps = Phases(training.workspace, worker, training.recipe, training.examples)
-    count, targets = training.vcda.rounds, training.targets
-    phases, rounds = [steps.train("dc", role="first" if count else "last")], []
-    for number in range(1, count + 1):
-        virtual, round_ = steps.filter(phases[-1], training.vcda, number)
-        phases.append(steps.train(f"round_{number}", virtual, "last" if number == count else None))
-        rounds.append(round_)
-    if targets is None:
-        return Trained(phases, rounds)
-
-    chosen = Trained(phases, rounds).chosen
-    terms = {phase.name: steps.terms(phase, targets) for phase in (phases[0], phases[-1], chosen)}
-    controls = []
-    for name, control in training.controls.items():
-        other = Phases(training.workspace, worker, control.recipe, control.examples)
-        controls.append(other.train(name))
-        terms[name] = other.terms(controls[-1], control.targets)
-    return Trained(phases, rounds, controls, terms, steps.export(chosen, training.uses_blind))
 
 
 @dataclass(frozen=True)
@@ -104,17 +78,21 @@ class Phases:
 
         return Phase(entry.once(compute, self.worker).epochs, name=name, key=entry.key)
 
-    def terms(self, phase: Phase, texts: Texts) -> str:
-        """Stores the phase's terms for `texts`, and returns their key."""
+    def terms(self, phase: Phase, texts: Texts, only: np.ndarray | None = None) -> str:
+        """Stores the phase's terms for `texts`, or `only` those marked, and returns their key."""
+        part = {} if only is None else {"only": array_key(only)}
         entry = TERMS.locate(
-            self.workspace, calibrator=phase.key, texts=texts.key, width=self._width
+            self.workspace, calibrator=phase.key, texts=texts.key, width=self._width(texts), **part
         )
 
         def compute() -> Files:
             network = self._trained(phase, self.features(texts))
-            batches = loop.like_length_batches(network.features.lengths, _QUESTIONS_AT_ONCE)
+            asked = np.arange(len(texts)) if only is None else np.flatnonzero(only)
+            batches = loop.like_length_batches(network.features.lengths[asked], _QUESTIONS_AT_ONCE)
             with loop.autocast(self.recipe.train, self.worker.device):
-                parts = self._map(f"Applying {phase.name}", network.terms, batches)
+                parts = self._map(
+                    f"Applying {phase.name}", network.terms, [asked[rows] for rows in batches]
+                )
             if self.worker.is_first:
                 order = np.argsort(np.concatenate(batches))
                 entry.write_array("terms", np.concatenate(parts)[order])
@@ -122,6 +100,10 @@ class Phases:
 
         entry.once(compute, self.worker)
         return entry.key
+
+    def terms_of_examples(self, phase: Phase, only: np.ndarray) -> Terms:
+        """Returns the phase's terms for the marked examples."""
+        return read_terms(self.workspace, self.terms(phase, self.examples.texts, only))
 
     def filter(self, phase: Phase, settings: VcdaSettings, number: int) -> tuple[Virtual, Round]:
         """Runs round `number` of VCDA, with `phase` as the filter."""
@@ -139,26 +121,6 @@ class Phases:
         round_ = Round(entry.key, entry.once(compute, self.worker))
         return replace(round_.virtual(self.workspace), weight=settings.weight), round_
 
-    def export(self, phase: Phase, uses_blind: bool) -> str:
-        """Stores the phase as a saved `Calibrator`, in the folder `model`, and returns its key."""
-        entry = MODELS.locate(
-            self.workspace,
-            calibrator=phase.key,
-            format=versions.CALIBRATOR.version,
-            blind=uses_blind,
-        )
-
-        def compute() -> Files:
-            if self.worker.is_first:
-                with tempfile.TemporaryDirectory() as folder:
-                    self.calibrator(phase, uses_blind).save(folder)
-                    for name, data in storage.read_folder(folder).items():
-                        entry.write(f"model/{name}", data)
-            return Files()
-
-        entry.once(compute, self.worker)
-        return entry.key
-
     def calibrator(self, phase: Phase, uses_blind: bool) -> calibrator.Calibrator:
         """Loads the phase's weights as a `Calibrator`."""
         encoder, pinned = self._encoder(), self.recipe.encoder
@@ -167,9 +129,8 @@ class Phases:
         settings = self.recipe.settings.model_copy(update={"revision": revision})
         return calibrator.Calibrator(settings, encoder, head, uses_blind)
 
-    @property
-    def _width(self) -> int:
-        return self.examples.full.shape[1]
+    def _width(self, texts: Texts) -> int:
+        return texts.width or self.examples.full.shape[1]
 
     def _encoder(self) -> TextEncoder:
         pinned, max_tokens = self.recipe.encoder, self.recipe.settings.max_tokens
@@ -186,8 +147,9 @@ class Phases:
 
     def features(self, texts: Texts) -> Features:
         """Returns the features of `texts` under the encoder's pretrained weights."""
+        width = self._width(texts)
         if not self.recipe.settings.freeze_encoder:
-            encoder, (pairs, index) = self._encoder(), texts.pairs(self._width)
+            encoder, (pairs, index) = self._encoder(), texts.pairs(width)
             return LiveFeatures(encoder, encoder.tokenize(pairs), index)
         entry = FEATURES.locate(
             self.workspace,
@@ -195,11 +157,11 @@ class Phases:
             max_tokens=self.recipe.settings.max_tokens,
             precision=self.recipe.train.precision,
             texts=texts.key,
-            width=self._width,
+            width=width,
         )
 
         def compute() -> Files:
-            encoder, (pairs, index) = self._encoder(), texts.pairs(self._width)
+            encoder, (pairs, index) = self._encoder(), texts.pairs(width)
             tokens = encoder.tokenize(pairs)
             passes = encoder.passes(tokens)
 

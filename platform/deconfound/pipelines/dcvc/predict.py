@@ -13,6 +13,7 @@ from deconfound.data.hub_data import with_local_copies
 from deconfound.data.question_sets import grouped, read_split
 from deconfound.data.questions import Context, Question
 from deconfound.data.relocation import FOLDER_KEYS, has_own_media
+from deconfound.dcvc.familiarity import Profile, distance_notes
 from deconfound.dcvc.trained_on import accuracy_notes
 from deconfound.errors import InputError
 from deconfound.pipelines.choices.lora import with_saved_adapter
@@ -44,19 +45,24 @@ def predict_frame(model: Calibrator, frame: Any) -> Any:
     """
     if missing := [name for name in ("question", "options", "logits_full") if name not in frame]:
         raise InputError(f"The input has no column `{missing[0]}`. Add it.")
-    rows = model.predict(
-        frame["question"], frame["options"], frame["logits_full"], frame.get("logits_blind")
-    )
-    trimmed = [
-        row[: len(options)].tolist() for row, options in zip(rows, frame["options"], strict=True)
-    ]
-    return frame[[]].assign(prediction=rows.argmax(1), probabilities=trimmed)
+    asked = frame["question"], frame["options"], frame["logits_full"], frame.get("logits_blind")
+    answers = frame[[]]
+    for row, prefix in (("dcvc", ""), ("deconfounded", "deconfounded_"))[
+        : 1 + bool(model.evidence)
+    ]:
+        found = model.predict(*asked, row=row)
+        pairs = zip(found, frame["options"], strict=True)
+        trimmed = [own[: len(options)].tolist() for own, options in pairs]
+        columns = {f"{prefix}prediction": found.argmax(1), f"{prefix}probabilities": trimmed}
+        answers = answers.assign(**columns)
+    return answers
 
 
 def prediction_job(job: DcvcJob, request: PredictionRequest) -> tuple[DcvcJob, list[str]]:
     """Returns a job that reads all of the new file and scores it with the training's revision."""
     asked, file = request.overrides, request.data_file
     changes: dict[str, Any] = {"data.limit": None, "data.blind": None, "data.test": file}
+    changes |= {"data.folds": None, "transfer": {}}
     notes = []
     if request.format not in (PLAIN, job.data.format):
         root = file
@@ -84,7 +90,8 @@ def predict(job: DcvcJob, request: PredictionRequest, engine: Engine) -> Predict
     data = with_local_copies(job.data.model_copy(update={"train": None, "val": None}))
     read = grouped({"test": read_split([data_file], "test", data)}, engine.workspace.digests)
     questions = read.questions["test"]
-    calibrator = load_model(model_folder)
+    calibrator, row = load_model(model_folder), request.row or "dcvc"
+    calibrator.check_row(row)
     lenient = job.model_copy(update={"data": job.data.model_copy(update={"max_missing": 1.0})})
     plan = plan_scoring(
         lenient if is_submission else job, questions, read.digests, engine.workspace
@@ -108,13 +115,19 @@ def predict(job: DcvcJob, request: PredictionRequest, engine: Engine) -> Predict
     answered = [questions[i] for i in kept]
     texts = [question.text for question in answered], [question.options for question in answered]
     probabilities = calibrator.predict(
-        *texts, full[kept], blind[kept] if scored.has_blind else None
+        *texts, full[kept], blind[kept] if scored.has_blind else None, row=row
     )
     choices = probabilities.argmax(1).tolist()
     notes = [*notes, *accuracy_notes(model_folder, answered, probabilities)]
+    if profile := Profile.read(model_folder):
+        notes += distance_notes(profile, Profile.of(answered, full[kept]), "These questions")
     if submission:
         return Predictions(submission(data_file, answered, choices), len(answered), notes)
-    return Predictions(predictions_file(answered, probabilities).decode(), len(answered), notes)
+    sets = None
+    if calibrator.floors:
+        sets = calibrator.answer_sets(probabilities, job.evaluate.coverage, row=row)
+    text = predictions_file(answered, probabilities, sets).decode()
+    return Predictions(text, len(answered), notes)
 
 
 def _from_what_remains(

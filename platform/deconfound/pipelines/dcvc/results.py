@@ -1,24 +1,25 @@
 """What DCVC adds to a run: its rows of the table, its curves, and a record of each VCDA round."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from deconfound.data.questions import LETTERS
 from deconfound.dcvc import baselines
-from deconfound.dcvc.terms import calibrate
 from deconfound.dcvc.vcda import CONFIDENCE_EDGES
 from deconfound.evaluation import plots
 from deconfound.evaluation.report import Figure, Section
 from deconfound.evaluation.table import shown
 from deconfound.evaluation.table_files import as_csv, parquet_bytes
 from deconfound.pipelines.choices.results import ResultRow, Rule
-from deconfound.pipelines.choices.scores import ConditionScores, ScoreTable
-from deconfound.pipelines.dcvc.training import DcvcTraining, Phase, Round, Trained, read_terms
+from deconfound.pipelines.choices.scores import ScoreTable
+from deconfound.pipelines.dcvc.decisions import Decisions
+from deconfound.pipelines.dcvc.training import UNREAD, DcvcTraining, Phase, Round, Trained
 from deconfound.runtime.records import Record
-from deconfound.scoring.arrays import list_column, normalised, uniform_like
+from deconfound.scoring.arrays import list_column
 
 CONFIDENCE_PLOT = "filter_confidence.png"
 _SAMPLES_AS_TEXT = 200
@@ -33,61 +34,64 @@ _MEANINGS = {
     "paper": "the paper's calibrator head, without VCDA",
     "dc": "the calibrator before VCDA, the augmentation with noisy scores and flipped labels",
     "dc_vcda": "the calibrator after VCDA's last round",
+    "prior": "all that the text gives away: word cues, the encoder and the blind scores, mixed",
+    "deconfounded": "the context's evidence alone, from a head that was fitted against the prior",
+    "recombined": "that evidence plus the prior",
     "dcvc": "whichever calibrator did best on the holdout: the result, and the saved model",
 }
+"""The rows that DCVC adds to the table, in order."""
+_CONDITIONS: dict[str, Any] = {"reader": "none", "deconfounded": "with_a_context"}
+_MAY_GUESS = ("prior", "text_only", UNREAD, "paper", "dc", "dc_vcda")
+"""The rows with a text encoder of their own, each of which may have learnt shortcuts."""
 
 
 def added_rows(
-    training: DcvcTraining, trained: Trained, val: ScoreTable, extra: ConditionScores
+    decisions: Decisions, table: ScoreTable, shifts: Mapping[int, np.ndarray]
 ) -> dict[str, ResultRow]:
-    """Returns the baselines' and the calibrators' rows for `val`, which are the first targets."""
-    temperature = baselines.fit_temperature(training.examples.full, training.examples.labels)
+    """Returns the baselines' and the calibrators' rows for a table. `shifts` are PriDe's."""
     rules: dict[str, Rule | None] = {
-        "temperature": lambda scores: normalised(scores / temperature),
-        "vdd": partial(baselines.vdd, blind=val.blind),
-        "vdd_contrastive": partial(baselines.vdd_contrastive, blind=val.blind),
+        "vdd": partial(baselines.vdd, blind=table.blind),
+        "vdd_contrastive": partial(baselines.vdd_contrastive, blind=table.blind),
         "batch_calibration": baselines.batch_calibration,
+        **decisions.rules(table),
     }
-    if not val.has_blind:
+    if not table.has_blind:
         rules |= dict.fromkeys(("vdd", "vdd_contrastive"))
-    if extra.shifts:
+    if shifts:
         # The shifted passes saw the right context, so they answer under no other.
-        rules["pride"] = lambda scores: baselines.pride(scores, extra.shifts, scores is val.full)
-    rules |= calibrator_rules(training, trained, val.blind, slice(len(val.questions)))
+        rules["pride"] = lambda scores: baselines.pride(scores, shifts, scores is table.full)
     return {
-        name: ResultRow(_MEANINGS[name], rule, name != "reader") for name, rule in rules.items()
+        name: ResultRow(
+            meaning, rules[name], _CONDITIONS.get(name, "all"), decisions.floors.get(name)
+        )
+        for name, meaning in _MEANINGS.items()
+        if name in rules
     }
 
 
-def calibrator_rules(
-    training: DcvcTraining, trained: Trained, blind: np.ndarray, part: slice
-) -> dict[str, Rule]:
-    """Returns each trained row's rule for the targets at `part`, whose blind scores are `blind`."""
-    rules: dict[str, Rule] = {}
-    for row, phase in trained.by_row.items():
-        terms = read_terms(training.workspace, trained.terms[phase.name])[part]
-        settings = training.controls.get(row, training).recipe.settings
-        if row in ("text_only", "reader"):
-            nothing = uniform_like(blind)
-            answer = calibrate(terms, nothing, nothing, settings)
-            rules[row] = partial(lambda logp, scores: logp, answer)
-        else:
-            rules[row] = partial(calibrate, terms, blind=blind, settings=settings)
-    return rules
+def unaided_answers(decisions: Decisions, table: ScoreTable) -> list[np.ndarray]:
+    """Returns the log-probabilities of the model and of each trained row, given no context."""
+    rules = decisions.rules(table)
+    return [table.blind, *(rules[row](table.blind) for row in _MAY_GUESS if row in rules)]
 
 
 def training_record(training: DcvcTraining, trained: Trained, train: ScoreTable) -> Record:
     """Returns the holdout's metrics and curves, with a nested run for each VCDA round."""
-    ids, metrics = [question.id for question in train.questions], {}
-    for row, phase in trained.by_row.items():
-        metrics[f"holdout/{row}/nll"] = phase.best["holdout_loss"]
-        metrics[f"holdout/{row}/accuracy"] = phase.best["holdout_accuracy"]
+    ids, curves = [question.id for question in train.questions], trained.phases + trained.controls
+    holdout = {
+        row: {"nll": phase.best["holdout_loss"], "accuracy": phase.best["holdout_accuracy"]}
+        for row, phase in trained.by_row.items()
+    }
+    if separation := trained.separation:
+        curves.append(separation.network)
+        holdout |= {"prior": separation.prior_holdout, "recombined": separation.chosen.holdout}
+        holdout.setdefault("dcvc", holdout["recombined"])
+    holdout.pop(UNREAD, None)
+    metrics = {f"holdout/{row}/{n}": v for row, own in holdout.items() for n, v in own.items()}
     return Record(
         metrics=metrics,
         points=[
-            point
-            for phase in trained.phases + trained.controls
-            for point in phase.points(phase.name)
+            point for phase in curves if phase.name != UNREAD for point in phase.points(phase.name)
         ],
         children=[
             _round_record(training, ids, number, round_, *trained.phases[number - 1 : number + 1])
@@ -154,6 +158,25 @@ def _round_record(
             ),
         },
     )
+
+
+def separation_section(trained: Trained) -> Section:
+    """Shows the evidence head, before and after each VCDA round, and what `dcvc` became."""
+    assert trained.separation
+    table = [["VCDA round", "virtual samples", "weight of the scores", "of the blind scores"]]
+    table[0] += ["holdout nll with the prior", ""]
+    for number, fit in enumerate(trained.separation.fits):
+        weights = [f"{weight:+.3f}" for weight in (fit.head.full_weight, fit.head.blind_weight)]
+        mark = "chosen" if fit is trained.separation.chosen else ""
+        nll = shown("nll", fit.holdout["nll"])
+        table.append([str(number or "none"), str(fit.virtual_samples), *weights, nll, mark])
+    became = "evidence plus prior" if trained.is_recombined else f"the phase {trained.chosen.name}"
+    text = (
+        "The evidence head weighs the model's log-probabilities with and without its context. The "
+        "nearer the two weights come to cancelling, the more of the model's answer was prior. "
+        f"The row dcvc is {became}."
+    )
+    return Section("Evidence and prior", [text], table)
 
 
 def rounds_section(rounds: Sequence[Record]) -> Section:

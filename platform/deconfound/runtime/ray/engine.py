@@ -14,7 +14,7 @@ from deconfound.runtime.extraction import Extraction, Unit
 from deconfound.runtime.ray import capacity, cluster
 from deconfound.runtime.ray.internals import unmet_demand
 from deconfound.runtime.records import Event
-from deconfound.runtime.settings import TrainSettings
+from deconfound.runtime.settings import Resources, TrainSettings
 from deconfound.runtime.workspace import Workspace
 
 if TYPE_CHECKING:
@@ -83,6 +83,10 @@ class RayEngine(Engine):
         return ray_train.train(
             function, allocation, connection.probe, self.report, connection.embedded
         )
+
+    def _room_for(self, settings: TrainSettings, most: int) -> int:
+        request = Resources(cpus=settings.cpus or 1, gpus=settings.gpus)
+        return capacity.allocate(request, self.connection.nodes, "train", most).workers
 
     def _compute(self, stage: Extraction, units: Sequence[Unit]) -> Generator[dict[str, str]]:
         connection = self.connection
