@@ -7,7 +7,7 @@ PYTHON ?= $(shell for python in python$(VERSION) python3 "$$(uv python find --sy
 	do $(call fits,"$$python") && echo "$$python" && break; done)
 STALE := $(shell $(call fits,$(BIN)/python) || echo .venv)
 
-.PHONY: $(STALE) install demo test test-slow lint bench wheel reference
+.PHONY: $(STALE) install demo test test-slow test-gpu lint bench wheel reference
 
 # Made again if another Python made it.
 .venv:
@@ -24,10 +24,13 @@ demo: $(READY)
 	$(BIN)/deconfound demo
 
 test: $(READY)
-	$(BIN)/pytest -m 'not slow'
+	$(BIN)/pytest -m 'not slow and not gpu' -n 2
 
 test-slow: $(READY)
 	$(BIN)/pytest -m slow
+
+test-gpu: $(READY)
+	$(BIN)/pytest -m gpu -rs --capture=no
 
 lint: $(READY)
 	$(BIN)/ruff check .
@@ -38,8 +41,12 @@ lint: $(READY)
 bench: $(READY)
 	$(BIN)/python -m benchmarks $(ARGS)
 
+# With the versions that were tested here, for every node to install.
 wheel: $(READY)
+	rm -f dist/deconfound-*.whl
 	$(BIN)/python -m pip wheel --quiet --no-deps --wheel-dir dist .
+	$(BIN)/python -m pip list --format=freeze --exclude-editable | sed 's/+.*//' > dist/constraints.txt
+	$(BIN)/python -c 'import platform; print(platform.python_version())' > dist/python-version
 
 reference: $(READY)
 	$(BIN)/python -m docs.reference > docs/job-file.md

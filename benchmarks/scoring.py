@@ -18,7 +18,8 @@ from deconfound.data.question_sets import read_file
 from deconfound.data.question_settings import QuestionData
 from deconfound.data.questions import Context
 from deconfound.scoring import forward
-from deconfound.scoring.letters import ModelScorer, load_model
+from deconfound.scoring.letters import ModelScorer
+from deconfound.scoring.loading import load_model
 from deconfound.scoring.prompt import Ask, Material, passage, read_material
 from deconfound.scoring.settings import ScorerSettings
 from testbed import tiny_models
@@ -26,10 +27,6 @@ from testbed.plain_scoring import plain_scores
 
 MODEL = "HuggingFaceTB/SmolVLM2-256M-Video-Instruct"
 FRAMES = 8
-_LLAMA_7B = {"hidden_size": 4096, "intermediate_size": 11008, "num_hidden_layers": 32}
-_LLAMA_7B |= {"num_attention_heads": 32, "vocab_size": 32064, "max_position_embeddings": 4096}
-_CLIP_LARGE = {"hidden_size": 1024, "intermediate_size": 4096, "num_hidden_layers": 24}
-_CLIP_LARGE |= {"num_attention_heads": 16, "image_size": 224, "patch_size": 14}
 
 
 @torch.inference_mode()
@@ -127,7 +124,7 @@ def _load(device: str) -> ModelScorer:
     if device == "cpu":
         return ModelScorer(*load_model(hub.pin(MODEL, "model"), settings, device), settings)
     with torch.device(device):
-        model, processor = tiny_models.video_llava(_LLAMA_7B, _CLIP_LARGE)
+        model, processor = tiny_models.video_llava(tiny_models.LLAMA_7B, tiny_models.CLIP_LARGE)
     return ModelScorer(model.bfloat16().eval(), processor, settings)
 
 

@@ -24,6 +24,11 @@ _CORPUS = [
 _SIZES = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 2}
 _TEXT = _SIZES | {"num_attention_heads": 2, "num_key_value_heads": 1, "initializer_range": 0.2}
 _VISION = _SIZES | {"num_attention_heads": 2, "image_size": 32, "patch_size": 8}
+_AUDIO = {"d_model": 16, "encoder_layers": 1, "encoder_attention_heads": 2, "encoder_ffn_dim": 16}
+LLAMA_7B = {"hidden_size": 4096, "intermediate_size": 11008, "num_hidden_layers": 32}
+LLAMA_7B |= {"num_attention_heads": 32, "vocab_size": 32064, "max_position_embeddings": 4096}
+CLIP_LARGE = {"hidden_size": 1024, "intermediate_size": 4096, "num_hidden_layers": 24}
+CLIP_LARGE |= {"num_attention_heads": 16, "image_size": 224, "patch_size": 14}
 _SQUARE = {"height": 32, "width": 32}
 
 
@@ -141,6 +146,37 @@ def _qwen():
     return hf.Qwen2_5_VLForConditionalGeneration(config), processor
 
 
+def _qwen_omni():
+    """Whole, as it is published, but without the parts that speak."""
+    names = {"image": "<|image_pad|>", "video": "<|video_pad|>", "audio": "<|AUDIO|>"}
+    names |= {"vision_bos": "<|vision_start|>", "vision_eos": "<|vision_end|>"}
+    names |= {"audio_bos": "<|audio_bos|>", "audio_eos": "<|audio_eos|>"}
+    words = tokenizer(**{f"{kind}_token": token for kind, token in names.items()})
+    ids = {kind: words.convert_tokens_to_ids(token) for kind, token in names.items()}
+    size = {"size": {"shortest_edge": 56 * 56, "longest_edge": 112 * 112}}
+    marks = {kind: f"<|vision_start|>{names[kind]}<|vision_end|>" for kind in ("image", "video")}
+    processor = hf.Qwen2_5OmniProcessor(
+        image_processor=hf.Qwen2VLImageProcessor(**size),
+        video_processor=hf.Qwen2VLVideoProcessor(**size),
+        feature_extractor=hf.WhisperFeatureExtractor(128, chunk_length=2),
+        tokenizer=words,
+        chat_template=_chat(**marks, audio="<|audio_bos|><|AUDIO|><|audio_eos|>"),
+    )
+    rope = {"rope_type": "default", "mrope_section": [2, 3, 3], "rope_theta": 100.0}
+    vision = {"depth": 1, "hidden_size": 32, "intermediate_size": 64, "num_heads": 2}
+    thinker = hf.Qwen2_5OmniThinkerConfig(
+        text_config=_TEXT | _ids(words) | {"rope_parameters": rope},
+        vision_config=vision | {"out_hidden_size": 32, "fullatt_block_indexes": [0]},
+        audio_config=_AUDIO | {"output_dim": 32},
+        audio_start_token_id=ids["audio_bos"],
+        audio_end_token_id=ids["audio_eos"],
+        vision_start_token_id=ids["vision_bos"],
+        **{f"{kind}_token_index": ids[kind] for kind in ("image", "video", "audio")},
+    )
+    config = hf.Qwen2_5OmniConfig(thinker_config=thinker.to_dict(), enable_audio_output=False)
+    return hf.Qwen2_5OmniForConditionalGeneration(config), processor
+
+
 def _smolvlm():
     words = tokenizer(image_token="<image>", video_token="<video>")
     size = {"size": {"longest_edge": 32}, "max_image_size": {"longest_edge": 32}}
@@ -164,14 +200,8 @@ def _qwen2_audio():
     words = tokenizer(audio_token="<|AUDIO|>")
     template = _chat(audio="<|audio_bos|><|AUDIO|><|audio_eos|>")
     processor = hf.Qwen2AudioProcessor(hf.WhisperFeatureExtractor(128), words, template)
-    audio = {
-        "d_model": 16,
-        "encoder_layers": 1,
-        "encoder_attention_heads": 2,
-        "encoder_ffn_dim": 16,
-    }
     config = hf.Qwen2AudioConfig(
-        audio_config=audio | {"model_type": "qwen2_audio_encoder", "initializer_range": 0.2},
+        audio_config=_AUDIO | {"model_type": "qwen2_audio_encoder", "initializer_range": 0.2},
         text_config=hf.Qwen2Config(**_TEXT, **_ids(words)),
         audio_token_index=words.audio_token_id,
     )
@@ -183,6 +213,7 @@ FAMILIES = {
     "llava": _llava,
     "llava_onevision": _llava_onevision,
     "qwen2_5_vl": _qwen,
+    "qwen2_5_omni": _qwen_omni,
     "smolvlm": _smolvlm,
     "qwen2_audio": _qwen2_audio,
     "llama": partial(_causal, hf.LlamaConfig, **_TEXT),

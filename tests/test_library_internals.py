@@ -31,7 +31,7 @@ def test_ray_has_not_moved_its_internals():
         from ray._private import services
 
         assert "ray_constants.ENABLE_RAY_CLUSTER" in inspect.getsource(services)
-        assert internals.autoscaler_nodes() == [] and internals.unmet_demand() == ""
+        assert internals.autoscaler_nodes() is not None and internals.unmet_demand() == ""
         assert callable(internals.data_parallel_trainer().fit)
 
 

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from deconfound.commands.check import check
     from deconfound.commands.compare import compare
     from deconfound.commands.demo import demo
+    from deconfound.commands.doctor import doctor
     from deconfound.commands.examples import examples
     from deconfound.commands.extract import extract
     from deconfound.commands.notebook import fit_calibrator, score_questions
@@ -41,6 +42,7 @@ __all__ = [
     "check",
     "compare",
     "demo",
+    "doctor",
     "examples",
     "extract",
     "fit_calibrator",

@@ -104,6 +104,18 @@ def check(job: Job, overrides: Overrides = None) -> None:
 
 
 @app.command()
+def doctor(
+    job: Annotated[str | None, typer.Argument(metavar="[JOB]", help="A job file.")] = None,
+    overrides: Overrides = None,
+    verbose: Verbose = False,
+) -> None:
+    """Try the stores, each kind of node and a sample of a job, before a long run."""
+    diagnosis = deconfound.doctor(job, overrides or (), verbose=verbose)
+    print(diagnosis)
+    raise typer.Exit(0 if diagnosis.can_run else 1)
+
+
+@app.command()
 def extract(
     job: Job,
     overrides: Overrides = None,
@@ -146,7 +158,7 @@ def sweep(
 
 @app.command(context_settings={"allow_interspersed_args": False})
 def submit(
-    command: Annotated[list[str], typer.Argument(metavar="run|audit|sweep|extract ARGUMENTS...")],
+    command: Annotated[list[str], typer.Argument(metavar="run|audit|sweep|extract|doctor ...")],
     address: Annotated[str, typer.Option(metavar="URL", help="The Ray dashboard's address.")],
     detach: Annotated[bool, typer.Option("--detach", help="Return once it is submitted.")] = False,
 ) -> None:

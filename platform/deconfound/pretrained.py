@@ -5,6 +5,7 @@ Left to itself, transformers makes up the layers and the vocabulary that it does
 
 import difflib
 import inspect
+import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
@@ -27,6 +28,8 @@ def load_network(
 
     Weights whose names begin with one of `unused` may be absent.
     """
+    # Else transformers fetches and runs GPU kernels from the Hub, whatever `trust_remote_code` is.
+    os.environ.setdefault("USE_HUB_KERNELS", "0")
     if arguments.get("device_map") == "meta":
         arguments["use_kernels"] = False  # it has none for that device
     with explaining(name, setting):

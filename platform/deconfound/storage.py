@@ -10,6 +10,7 @@ import os
 import re
 import uuid
 from collections.abc import Iterable
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import IO, Any
@@ -31,13 +32,20 @@ def is_remote(location: str) -> bool:
 
 
 @cache
-def _bucket_store() -> Any:
-    from pyarrow.fs import S3FileSystem
+def _bucket_store(bucket: str) -> Any:
+    """Returns a client for the bucket's own region, since S3 answers in no other."""
+    from pyarrow import fs
 
-    return S3FileSystem(
-        endpoint_override=os.environ.get("AWS_ENDPOINT_URL"),
-        region=os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION"),
-    )
+    endpoint = os.environ.get("AWS_ENDPOINT_URL")
+    region = os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION")
+    if not endpoint:
+        with suppress(OSError):  # a private network may reach only its own region
+            region = fs.resolve_s3_region(bucket)
+    return fs.S3FileSystem(endpoint_override=endpoint, region=region)
+
+
+def _store_of(location: str) -> Any:
+    return _bucket_store(_key(location).partition("/")[0])
 
 
 def _key(location: str) -> str:
@@ -46,7 +54,7 @@ def _key(location: str) -> str:
 
 def _object(location: str) -> Any:
     """Returns pyarrow's `FileInfo` for an object, a prefix or neither."""
-    return _bucket_store().get_file_info(_key(location))
+    return _store_of(location).get_file_info(_key(location))
 
 
 def join(location: str, *parts: str) -> str:
@@ -96,7 +104,7 @@ def list_files(folder: str, recursive: bool = False, follow_links: bool = True) 
         from pyarrow.fs import FileSelector
 
         selector = FileSelector(_key(folder), allow_not_found=True, recursive=recursive)
-        infos = _bucket_store().get_file_info(selector)
+        infos = _store_of(folder).get_file_info(selector)
         names = [os.path.relpath(info.path, _key(folder)) for info in infos if info.is_file]
     else:
         names = []
@@ -115,7 +123,7 @@ def in_number_order(names: Iterable[str]) -> list[str]:
 def open_binary(location: str) -> IO[bytes]:
     """Opens a file for reading and seeking. Raises OSError."""
     if is_remote(location):
-        return _bucket_store().open_input_file(_key(location))
+        return _store_of(location).open_input_file(_key(location))
     return open(location, "rb")
 
 
@@ -161,7 +169,7 @@ def write_bytes(location: str, data: bytes | memoryview) -> None:
     """Write a file that is seen whole or not at all: by rename, or by one upload."""
     try:
         if is_remote(location):
-            with _bucket_store().open_output_stream(_key(location), compression=None) as upload:
+            with _store_of(location).open_output_stream(_key(location), compression=None) as upload:
                 upload.write(data)
             return
         path = Path(location)
@@ -181,7 +189,7 @@ def remove(location: str) -> None:
     if not is_remote(location):
         Path(location).unlink(missing_ok=True)
     elif is_file(location):
-        _bucket_store().delete_file(_key(location))
+        _store_of(location).delete_file(_key(location))
 
 
 def content_digest(location: str) -> str:

@@ -6,35 +6,16 @@ import torch
 from PIL import Image
 
 from deconfound import hub
-from deconfound.data.media.video import Clip
-from deconfound.scoring.letters import TESTED_FAMILIES, ModelScorer, load_model
+from deconfound.scoring.letters import TESTED_FAMILIES, ModelScorer
+from deconfound.scoring.loading import load_model
 from deconfound.scoring.prompt import Ask, Material
 from deconfound.scoring.scorer import Failure
 from deconfound.scoring.settings import ScorerSettings
 from testbed.plain_scoring import plain_scores
+from tests.scorers import ASKS, PICTURE, PIXELS, SOUND, TEXT, VIDEO, scored, scorer_for
 
-PIXELS = np.random.default_rng(0).integers(0, 255, (4, 96, 128, 3), np.uint8)
-VIDEO = Material(Clip(PIXELS, np.arange(4.0), 4.0, 10.0), subtitles="the sun is in the sky")
-PICTURE = Material(image=Image.fromarray(PIXELS[0]), text="a tree")
-TEXT = Material(subtitles="the leaves of the tree are purple and the grass is red")
-SOUND = Material(audio=np.sin(np.arange(8000, dtype=np.float32) / 5))
-ASKS = [
-    Ask("What color is the sun?", ("red", "blue")),
-    Ask("Why?", ("green leaves of the tree in the sky", "no", "yellow", "purple", "orange")),
-    Ask("What color is the grass " + "and the sky " * 30, ("green", "blue", "red")),
-    Ask("What color is the sun?", ("red", "blue", "orange")),
-] * 3
-SEEING = ["smolvlm", "video_llava", "llava_onevision", "qwen2_5_vl", "llava"]
+SEEING = ["smolvlm", "video_llava", "llava_onevision", "qwen2_5_vl", "qwen2_5_omni", "llava"]
 READING = ["llama", "gpt2", "t5", "mistral"]
-
-
-def scorer_for(folder, **settings):
-    made = ScorerSettings(model=folder, **settings)
-    return ModelScorer(*load_model(hub.pin(folder, "scorer.model"), made, "cpu"), made)
-
-
-def scored(scorer, material, asks=ASKS):
-    return scorer.score(scorer.encode(material, asks))
 
 
 def assert_equal_to_plain(scorer, material, is_plain=False):
@@ -57,8 +38,9 @@ def test_shared_context_equals_the_plain_loop(tiny, family):
     assert all(np.abs(first - firsts[-1]).max() > 1e-4 for first in firsts[:-1])
 
 
-def test_sound_reaches_a_model_that_takes_it(tiny):
-    scorer = scorer_for(tiny("qwen2_audio"))
+@pytest.mark.parametrize("family", ["qwen2_audio", "qwen2_5_omni"])
+def test_sound_reaches_a_model_that_takes_it(tiny, family):
+    scorer = scorer_for(tiny(family))
     heard = assert_equal_to_plain(scorer, SOUND)
     other = scored(scorer, Material(audio=SOUND.audio[::3].copy()))[0].logp
     assert np.abs(heard - other).max() > 1e-4

@@ -1,7 +1,7 @@
 from deconfound import hub
 from deconfound.scoring import prompt
 from deconfound.scoring.chat import Chat
-from deconfound.scoring.letters import load_processor
+from deconfound.scoring.loading import load_processor
 from deconfound.scoring.settings import ScorerSettings
 
 TEXT_BY_VERSION = {

@@ -28,7 +28,6 @@ from deconfound.runtime.engine import Engine
 from deconfound.runtime.ray.engine import RayEngine
 from deconfound.runtime.records import Record
 from deconfound.runtime.tracking_proxy import start_run
-from deconfound.runtime.tracking_store import tracking_uri
 from deconfound.runtime.workspace import Workspace
 
 if TYPE_CHECKING:
@@ -119,7 +118,7 @@ def audit(
             if outcome is None:
                 if tracked.address:
                     display(f"MLflow run: {tracked.address}")
-                with closing(RayEngine(store, display, tracking_uri(store), verbose)) as engine:
+                with closing(RayEngine(store, display, verbose)) as engine:
                     outcome = run_audit(plan, engine)
             folder = publish(plan, outcome, store, tracked, out)
     uses_context = outcome.facts["uses_context"]

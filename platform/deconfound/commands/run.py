@@ -85,7 +85,7 @@ def run(
         tracker = Tracker(store, settings.experiment)
         with (
             tracker.start(settings.name or settings.method, job_identity(plan)).open() as tracked,
-            closing(RayEngine(store, display, tracker.uri, verbose)) as engine,
+            closing(RayEngine(store, display, verbose)) as engine,
         ):
             if tracked.address:
                 display(f"MLflow run: {tracked.address}")

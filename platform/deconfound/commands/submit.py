@@ -8,6 +8,7 @@ import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import yaml
 
@@ -18,9 +19,10 @@ from deconfound.pipelines.job import dump_job
 from deconfound.pipelines.methods import load_job
 from deconfound.runtime.ray.jobs import RemoteJob
 from deconfound.runtime.search_space import Choices
+from deconfound.runtime.tracking_store import USERS_ADDRESS
 from deconfound.runtime.visibility import without_credentials
 
-_FILES = {"run": 1, "audit": 1, "extract": 1, "sweep": 2}
+_FILES = {"run": 1, "audit": 1, "extract": 1, "sweep": 2, "doctor": 1}
 _VALUED_OPTIONS = ("--out", "--trials", "--seeds")
 
 
@@ -39,18 +41,19 @@ def submit(address: str, command: Sequence[str], *, detach: bool = False) -> Sub
     Paths become absolute here, and must mean the same on the cluster: data is not uploaded.
     """
     name, words, options = _parse(command)
-    job = load_job(words[0], words[_FILES[name] :], "dcvc" if name == "audit" else None)
+    overrides, method = words[_FILES[name] :], "dcvc" if name == "audit" else None
+    job = load_job(words[0], overrides, method) if words else None
     with tempfile.TemporaryDirectory(prefix="deconfound-") as folder:
-        Path(folder, "job.yaml").write_text(dump_job(job), "utf-8")
-        files = ["job.yaml"]
-        if name == "sweep":
+        Path(folder, "job.yaml").write_text(dump_job(job) if job else "", "utf-8")
+        files = ["job.yaml"] if job else []
+        if job and name == "sweep":
             space = {
                 key: {"choices": d.values} if isinstance(d, Choices) else vars(d)
                 for key, d in load_space(words[1], job).items()
             }
             Path(folder, "space.yaml").write_text(yaml.safe_dump(space, sort_keys=False), "utf-8")
             files.append("space.yaml")
-        _add_module(job.own_module, folder)
+        _add_module(job.own_module if job else None, folder)
         remote = RemoteJob(address, [name, *files, *options], folder, _variables())
     follow = f"ray job logs --follow --address {without_credentials(address)} {remote.id}"
     print(f"Submitted {remote.id}. Its log, with the MLflow run's address: {follow}", flush=True)
@@ -81,8 +84,10 @@ def _parse(command: Sequence[str]) -> tuple[str, list[str], list[str]]:
             is_path = option == "--out" and not storage.is_remote(value)
             token = f"{option}={os.path.abspath(value) if is_path else value}"
         options.append(token)
-    if len(words) < _FILES.get(name, len(words) + 1):
-        raise InputError("Submit `run JOB`, `audit JOB`, `extract JOB` or `sweep JOB SPACE`.")
+    if name != "doctor" and len(words) < _FILES.get(name, len(words) + 1):
+        raise InputError(
+            "Submit `run JOB`, `audit JOB`, `extract JOB`, `sweep JOB SPACE` or `doctor [JOB]`."
+        )
     return name, words, options
 
 
@@ -98,7 +103,10 @@ def _variables() -> dict[str, str]:
                 "MLFLOW_TRACKING_URI holds credentials, which Ray would show with the job. Unset "
                 "it here, and set it on the cluster."
             )
-        variables["MLFLOW_TRACKING_URI"] = uri
+        # This machine's own address is a tunnel's mouth, and means something else on the cluster.
+        is_here = urlsplit(uri).hostname in ("localhost", "127.0.0.1", "::1")
+        variables |= {USERS_ADDRESS: uri} if uri.startswith("http") else {}
+        variables |= {} if is_here and uri.startswith("http") else {"MLFLOW_TRACKING_URI": uri}
     return variables
 
 

@@ -20,7 +20,6 @@ from deconfound.memory import Memory, remembering
 from deconfound.pipelines.job import Job, Overrides, changed, dump_job
 from deconfound.pipelines.method import DATA_KEY, Plan
 from deconfound.pipelines.methods import load_job, method_of
-from deconfound.runtime.claims import claim
 from deconfound.runtime.ray import capacity
 from deconfound.runtime.ray.engine import RayEngine
 from deconfound.runtime.records import Record, Step
@@ -96,11 +95,11 @@ def sweep(
         if out:
             outputs.check_folder(os.fspath(out), base, method.outputs, [job, space], is_sweep=True)
         tracker, name = Tracker(store, base.experiment), base.name or base.method
-        engine = stack.enter_context(closing(RayEngine(store, display, tracker.uri, verbose)))
+        engine = stack.enter_context(closing(RayEngine(store, display, verbose)))
         extracted = [method.extraction_key(plan, engine) for plan in plans]
         how = [grid, seeds, score_all and _METRICS_VERSION]
         entry = _entry(store, base, plans, extracted, dimensions, how)
-        with claim(entry), tracker.resume(f"{name} sweep", entry.key).open() as parent:
+        with engine.claim(entry), tracker.resume(f"{name} sweep", entry.key).open() as parent:
             if parent.address:
                 display(f"MLflow run: {parent.address}")
             space_params = {key: json.dumps(vars(d)) for key, d in dimensions.items()}
@@ -205,19 +204,18 @@ def _search(
     most = count if grid else min(count, max(2, total // 4))
     extremes = [changed(base, {key: v}) for key, d in space.items() for v in d.values]
     workers = max(job.train.workers for job in extremes)
-    has_gpus = any(node.gpus for node in connection.nodes)
     share = max(job.gpu_share for job in extremes) if workers == 1 else 1
-    gpus = share * has_gpus if base.train.gpus is None else base.train.gpus
+    gpus = share * connection.capacity.has_gpus if base.train.gpus is None else base.train.gpus
     each = Resources(cpus=base.train.cpus or 1, gpus=gpus)
-    capacity.allocate(
-        each.model_copy(update={"workers": workers}), connection.nodes, "train", workers
-    )
-    allocation = capacity.allocate(each, connection.nodes, "train", most * workers)
+    connection.capacity.allocate(each.model_copy(update={"workers": workers}), "train", workers)
+    allocation = connection.capacity.allocate(each, "train", most * workers)
     engine.report(f"Running {count} trial(s) on {allocation}")
     if workers > 1:
         base = changed(base, {"train.cpus": allocation.cpus})
-        allocation = capacity.Allocation(allocation.workers // workers, 0, 0)
-    runner = TrialRunner(base, engine.workspace, connection.probe, memory, workers > 1, score_all)
+        allocation = capacity.Allocation(max(1, allocation.workers // workers), 0, 0)
+    runner = TrialRunner(
+        base, engine.workspace, connection.probe, memory, workers > 1, score_all, allocation.gpus
+    )
     plan = ray_tune.Search(
         space, [base.seed + i for i in range(seeds)], list(journal.trials), count, grid
     )

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass, replace
+from functools import partial
 
 from deconfound.commands.run import parameters, validation_metrics
 from deconfound.memory import Memory, remembering
@@ -71,6 +72,8 @@ class TrialRunner:
     """The driver's revisions and data, so that every trial has the same and none reads again."""
     uses_ray_train: bool
     scores_validation: bool
+    gpus: float
+    """Those that Ray gives the trial itself."""
 
     def __call__(
         self, setting: Setting, seed: int, listener: Callable[[Event], None]
@@ -78,7 +81,7 @@ class TrialRunner:
         """Returns the holdout loss, and the record for MLflow."""
         self.probe.check()
         job = changed(self.job, {"seed": seed} | setting)
-        kind = RayEngine if self.uses_ray_train else Engine
+        kind = RayEngine if self.uses_ray_train else partial(Engine, granted=self.gpus)
         method = method_of(job)
         with remembering(self.memory), closing(kind(self.workspace, listener)) as engine:
             plan = method.prepare(job, self.workspace, training=True)

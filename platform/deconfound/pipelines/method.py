@@ -10,6 +10,7 @@ import pyarrow as pa
 from deconfound.errors import InputError
 from deconfound.evaluation.report import Section
 from deconfound.evaluation.table import Rows
+from deconfound.hub import Pinned
 from deconfound.pipelines.job import Job
 from deconfound.runtime.engine import Engine
 from deconfound.runtime.records import Record
@@ -87,6 +88,8 @@ class Findings:
     """For `extract`, `run` and, where it applies, `audit`: why it would stop, if it would."""
     has_training: bool = True
     """False for a job with no training split, which is judged by `extract`."""
+    left_out: list[str] = field(default_factory=list)
+    """Those of `lines` that name media which are missing or unreadable."""
 
     @property
     def stop(self) -> str | None:
@@ -107,6 +110,19 @@ class Findings:
             elif command in self.stops:
                 verdicts.append(f"`{command}` would stop{' too.' if stop == run else f': {stop}'}")
         return "\n".join([*self.lines, *verdicts])
+
+
+@dataclass(frozen=True)
+class Sample:
+    """A few of a job's examples, as a plan of their own, for `doctor` to try."""
+
+    plan: Plan
+    trains: bool
+    """False if the job only extracts."""
+    examples: int
+    models: list[Pinned]
+    scale: Callable[[str], float]
+    """Gives how many times more work the whole job has, in the stage with this title."""
 
 
 def attempt[T](step: Callable[[], T]) -> tuple[T | None, str | None]:
@@ -169,6 +185,9 @@ class Method[J: Job, P: Plan, Model]:
     """Gives the extraction stage's table, with `id`, `split` and `error`, and notes on it."""
     run: Callable[[P, Engine], Outcome]
     """Extracts, trains and evaluates."""
+    sample: Callable[[P, bool], Sample]
+    """Cuts down a plan that was prepared for training, or not."""
+    uses_java: bool = False
     outputs: Sequence[str]
     """The files that `run` may write, besides those of every run."""
     draw_demo: Callable[[Path], str]

@@ -1,12 +1,13 @@
 """Where a pipeline's stages run. This one runs them in the calling process, without Ray."""
 
 from collections.abc import Callable, Generator, Iterable, Sequence
-from contextlib import closing
+from contextlib import AbstractContextManager, closing
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
 from deconfound.errors import DeconfoundError
+from deconfound.runtime import gpu
 from deconfound.runtime.claims import claim
 from deconfound.runtime.extraction import (
     Extraction,
@@ -17,7 +18,7 @@ from deconfound.runtime.extraction import (
     stored_rows,
 )
 from deconfound.runtime.records import Event, Step
-from deconfound.runtime.settings import TrainSettings
+from deconfound.runtime.settings import Resources, TrainSettings
 from deconfound.runtime.stage import Stored
 from deconfound.runtime.workspace import Entry, Workspace
 
@@ -25,26 +26,27 @@ if TYPE_CHECKING:
     from deconfound.runtime.worker import Worker
 
 
-def best_device() -> str:
-    """Returns `cuda` if torch can use a GPU, and otherwise `cpu`."""
-    import torch
-
-    return "cuda" if torch.cuda.is_available() else "cpu"
-
-
 class Engine:
     """Runs stages in this process, as a sweep's trials do. `RayEngine` runs them on a cluster."""
 
     def __init__(
-        self, workspace: Workspace, listener: Callable[[Event], None] = lambda event: None
+        self,
+        workspace: Workspace,
+        listener: Callable[[Event], None] = lambda event: None,
+        granted: float | None = None,
     ) -> None:
-        self.workspace = workspace
+        """`granted` is the GPUs that Ray gave this process, if it is one of Ray's workers."""
+        self.workspace, self._granted = workspace, granted
         self.report = listener
         self._filled: set[Entry] = set()
         """Where it has computed rows itself, which it then does not announce as reused."""
 
     def close(self) -> None:
         """Let go of whatever the stages started."""
+
+    def claim(self, entry: Entry) -> AbstractContextManager[None]:
+        """Waits until no other job computes `entry`, and holds it during the block."""
+        return claim(entry)
 
     def extract(self, stage: Extraction, columns: Sequence[str] | None = None) -> pa.Table:
         """Returns a row for each of the stage's keys, in order.
@@ -59,7 +61,7 @@ class Engine:
         if reused and stage.entry not in self._filled:
             self.report(f"Reusing {reused} of {len(rows)} results of {stage.title.lower()}")
         if stale or rows["key"].null_count:
-            with claim(stage.entry):  # another job may have held it, so look again
+            with self.claim(stage.entry):  # another job may have held it, so look again
                 stale = stale and stage.to_repeat(stored_rows(stage, columns))
                 forget(stage.entry, [stage.keys[i] for i in stale])
                 self._fill(stage)
@@ -82,7 +84,7 @@ class Engine:
 
         from deconfound.runtime.worker import Worker
 
-        return function(Worker(torch.device(best_device()), self.report))
+        return function(Worker(torch.device(self._device(settings)), self.report))
 
     def train_each[T](
         self, functions: Sequence[Callable[[Worker], T]], settings: TrainSettings
@@ -114,6 +116,10 @@ class Engine:
         if any(output.result() is None for output in outputs):
             self.train(function, settings)
 
+    def _device(self, request: Resources) -> str:
+        is_granted = self._granted is not None and request.gpus != 0
+        return gpu.device_for(self._granted if is_granted else request.gpus)
+
     def _fill(self, stage: Extraction) -> None:
         stored = stored_rows(stage, [])["error"].to_pylist()
         errors = {k: e for k, e in zip(stage.keys, stored, strict=True) if e is not None}
@@ -131,6 +137,5 @@ class Engine:
                     stage.check([errors.get(key, "") for key in stage.keys])
 
     def _compute(self, stage: Extraction, units: Sequence[Unit]) -> Generator[dict[str, str]]:
-        device = "cpu" if stage.resources.gpus == 0 else best_device()
-        write = ShardWriter(stage.build(device), stage.entry, stage.schema)
+        write = ShardWriter(stage.build(self._device(stage.resources)), stage.entry, stage.schema)
         yield from map(write, make_shards(units, stage.shard_rows, workers=1))

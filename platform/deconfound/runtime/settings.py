@@ -2,7 +2,7 @@
 
 from typing import Any, Literal
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from deconfound.settings import Settings
 
@@ -16,6 +16,13 @@ class Resources(Settings):
     """Cores for each process. By default an equal share."""
     gpus: float | None = Field(None, ge=0)
     """GPUs for each process; a fraction shares one. By default 1 where the cluster has any."""
+
+    @field_validator("gpus")
+    @classmethod
+    def _is_whole_or_a_share(cls, gpus: float | None) -> float | None:
+        if gpus and gpus > 1 and not gpus.is_integer():
+            raise ValueError("give a whole number of GPUs, or a share of one")
+        return gpus
 
 
 class TrainSettings(Resources):

@@ -18,6 +18,7 @@ from deconfound.errors import DeconfoundError, InputError
 from deconfound.runtime.engine import Engine
 from deconfound.runtime.records import Event, Point, Record
 from deconfound.runtime.tracking_store import (
+    USERS_ADDRESS,
     artifact_root,
     explained,
     hide_credentials,
@@ -121,7 +122,7 @@ class Run:
         """Returns its page, if it is on a server."""
         if not self._tracker.uri.startswith("http"):
             return None
-        server = without_credentials(self._tracker.uri).rstrip("/")
+        server = without_credentials(os.environ.get(USERS_ADDRESS) or self._tracker.uri).rstrip("/")
         return server + runs_page(self._tracker.experiment_id, self.id)
 
     def child(self, name: str, started: float | None = None) -> Run:

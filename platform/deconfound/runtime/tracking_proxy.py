@@ -11,7 +11,7 @@ from deconfound.errors import portable
 from deconfound.runtime.records import Record
 from deconfound.runtime.tracking import Run, Tracker
 from deconfound.runtime.tracking_helper import HELPER, Helper
-from deconfound.runtime.tracking_store import import_mlflow
+from deconfound.runtime.tracking_store import import_mlflow, named_store
 from deconfound.runtime.workspace import Workspace
 
 
@@ -42,7 +42,7 @@ def _serve() -> None:
     gc.disable()
     answers = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # what a library prints is no answer
-    import_mlflow(with_database=not os.environ.get("MLFLOW_TRACKING_URI", "").startswith("http"))
+    import_mlflow(with_database=not (named_store() or "").startswith("http"))
     run: Run | None = None
     with suppress(EOFError, OSError, pickle.UnpicklingError):
         while True:

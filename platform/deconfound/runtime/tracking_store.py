@@ -18,6 +18,8 @@ from deconfound.errors import DeconfoundError, InputError
 from deconfound.runtime.visibility import server_answers, without_credentials
 from deconfound.runtime.workspace import Workspace
 
+USERS_ADDRESS = "DECONFOUND_MLFLOW_URL"
+"""The variable that says where the user reaches a cluster's MLflow server, as through a tunnel."""
 OFFLINE = {"MLFLOW_DISABLE_TELEMETRY": "true", "MLFLOW_MODEL_CATALOG_URI": ""}
 _QUIET = OFFLINE | {
     "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
@@ -25,9 +27,14 @@ _QUIET = OFFLINE | {
 }
 
 
+def named_store() -> str | None:
+    """Returns the store that the environment names, if it names one."""
+    return os.environ.get("MLFLOW_TRACKING_URI") or os.environ.get(USERS_ADDRESS) or None
+
+
 def tracking_uri(workspace: Workspace) -> str:
     """Returns the store's address. Raises InputError if the workspace cannot hold one."""
-    if uri := os.environ.get("MLFLOW_TRACKING_URI"):
+    if uri := named_store():
         return uri
     if storage.is_remote(workspace.location):
         raise InputError(
@@ -89,7 +96,7 @@ def open_store(workspace: Workspace) -> Any:
     import_mlflow()
     from mlflow import MlflowClient
 
-    if os.environ.get("MLFLOW_TRACKING_URI"):
+    if named_store():
         return MlflowClient(uri)
     root = Path(workspace.location)
     with FileLock(root / ".mlflow.lock"):  # two jobs must not both create the database

@@ -1,4 +1,4 @@
-"""Checks that a node sees the driver's workspace and tracking store, and not ones of its own."""
+"""Checks that a node sees the driver's workspace, and not one of its own."""
 
 import socket
 import uuid
@@ -10,8 +10,6 @@ from urllib.parse import urlsplit
 from deconfound import storage
 from deconfound.errors import InputError
 from deconfound.runtime.workspace import Workspace
-
-_SQLITE = "sqlite:///"
 
 
 @dataclass(frozen=True)
@@ -41,8 +39,8 @@ def probe(workspace: Workspace) -> Iterator[Probe]:
         storage.remove(storage.join(made.workspace, made.name))
 
 
-def check_nodes(workspace_probe: Probe, tracking_uri: str | None) -> None:
-    """Raise InputError unless every live node sees both stores."""
+def check_nodes(workspace_probe: Probe) -> None:
+    """Raises InputError unless every live node sees the workspace. None of them needs MLflow."""
     import ray
     from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
@@ -54,28 +52,17 @@ def check_nodes(workspace_probe: Probe, tracking_uri: str | None) -> None:
         task.options(scheduling_strategy=NodeAffinitySchedulingStrategy(node, soft=False))
         for node in nodes
     ]
-    problems = ray.get([here.remote(workspace_probe, tracking_uri) for here in on_nodes])
+    problems = ray.get([here.remote(workspace_probe) for here in on_nodes])
     for problem in filter(None, problems):
         raise InputError(problem)
 
 
-def _problem_here(workspace_probe: Probe, tracking_uri: str | None) -> str | None:
+def _problem_here(workspace_probe: Probe) -> str | None:
     try:
         workspace_probe.check()
     except InputError as error:
         return str(error)
-    if tracking_uri is None or _reaches(tracking_uri):
-        return None
-    return (
-        f"The MLflow store {without_credentials(tracking_uri)} cannot be reached from node "
-        f"{socket.gethostname()}. Set MLFLOW_TRACKING_URI to a server that all nodes can reach."
-    )
-
-
-def _reaches(uri: str) -> bool:
-    if uri.startswith(_SQLITE):
-        return storage.is_file(uri.removeprefix(_SQLITE))
-    return not uri.startswith("http") or server_answers(uri)
+    return None
 
 
 def server_answers(uri: str) -> bool:

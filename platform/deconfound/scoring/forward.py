@@ -4,6 +4,7 @@ import copy
 import inspect
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
+from itertools import accumulate
 from typing import Any
 
 import torch
@@ -55,7 +56,9 @@ def shared_context_logits(
         hidden = (owner[:, None] != owner) | (offset[:, None] < offset)
         mask = torch.zeros(len(owner), length + len(owner), dtype=model.dtype, device=model.device)
         mask[:, length:].masked_fill_(hidden, torch.finfo(model.dtype).min)
-        kept = _keeping(model, ends - 1)
+        # A list, since the states of a model that is spread out end up on another GPU.
+        last = [end - 1 for end in accumulate(map(len, pack))]
+        kept = _keeping(model, last)
         output = model(
             input_ids=torch.tensor([[t for tail in pack for t in tail]], device=model.device),
             attention_mask=mask[None, None],
@@ -64,7 +67,7 @@ def shared_context_logits(
             use_cache=True,
             **kept,
         )
-        logits.append(output.logits[0] if kept else output.logits[0, ends - 1])
+        logits.append(output.logits[0] if kept else output.logits[0, last])
         past.crop(-len(owner))
     return torch.cat(logits)
 
@@ -113,7 +116,7 @@ def _decoder_start(model: Any, count: int) -> torch.Tensor:
     return torch.full((count, 1), token, device=model.device)
 
 
-def _keeping(model: Any, positions: int | torch.Tensor) -> dict[str, Any]:
+def _keeping(model: Any, positions: int | list[int]) -> dict[str, Any]:
     """Asks for logits at `positions` alone, if the model can give that."""
     return {"logits_to_keep": positions} if _can_keep(model.__class__) else {}
 

@@ -31,6 +31,11 @@ def accepted_media(config: Mapping[str, Any]) -> frozenset[Input]:
     return frozenset(media)
 
 
+def is_qwen_vl(config: Mapping[str, Any]) -> bool:
+    """Says whether a config.json is that of a Qwen model which sees, at any resolution."""
+    return str(config.get("model_type")).startswith("qwen") and "video" in accepted_media(config)
+
+
 def choose_inputs(
     asked: Sequence[Input] | None, questions: Sequence[Question], accepted: frozenset[Input]
 ) -> list[Input]:

@@ -3,20 +3,14 @@
 import threading
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 import torch
-import transformers
 
-from deconfound import pretrained
 from deconfound.data.questions import LETTERS
 from deconfound.errors import InputError
-from deconfound.hub import Pinned
-from deconfound.kernels import with_fast_layers
 from deconfound.scoring import forward
 from deconfound.scoring.chat import Chat, Prompts
-from deconfound.scoring.inputs import accepted_media
 from deconfound.scoring.prompt import Ask, Material
 from deconfound.scoring.scorer import TOO_LONG, Failure, Score
 from deconfound.scoring.settings import ScorerSettings
@@ -34,53 +28,6 @@ class Encoded:
 
     asks: Sequence[Ask]
     groups: list[Prompts]
-
-
-def load_model(
-    pinned: Pinned, settings: ScorerSettings, device: str, spread: bool = False
-) -> tuple[Any, Any]:
-    """Loads the model and its processor or tokenizer. `spread` divides it over all visible GPUs.
-
-    On the device `meta` the weights are checked and not read. Raises InputError.
-    """
-    config, processor = load_processor(pinned, settings)
-    if accepted_media(pinned.config):
-        kind = transformers.AutoModelForMultimodalLM
-    elif config.is_encoder_decoder:
-        kind = transformers.AutoModelForSeq2SeqLM
-    else:
-        kind = transformers.AutoModelForCausalLM
-    precision: str = settings.precision
-    if precision == "auto":
-        is_gpu = device.startswith("cuda")
-        native = is_gpu and torch.cuda.is_bf16_supported(including_emulation=False)
-        precision = "bfloat16" if native else "float32"
-    model = pretrained.load_network(
-        kind,
-        pinned.name,
-        "scorer.model",
-        dtype=getattr(torch, precision),
-        device_map="auto" if spread else device,
-        trust_remote_code=settings.trust_remote_code,
-        **pinned.arguments,
-    )
-    return with_fast_layers(model.eval()), processor
-
-
-def load_processor(pinned: Pinned, settings: ScorerSettings) -> tuple[Any, Any]:
-    """Returns the model's config, and its processor or tokenizer. Raises InputError."""
-    source = {**pinned.arguments, "trust_remote_code": settings.trust_remote_code}
-    with pretrained.explaining(pinned.name, "scorer.model"):
-        config = transformers.AutoConfig.from_pretrained(pinned.name, **source)
-    kind = (
-        transformers.AutoProcessor if accepted_media(pinned.config) else transformers.AutoTokenizer
-    )
-    load = partial(pretrained.load_reader, kind, pinned.name, "scorer.model", **source)
-    processor = load()
-    if settings.processor:
-        pretrained.check_options(processor, settings.processor, "scorer.processor")
-        processor = load(**settings.processor)
-    return config, processor
 
 
 def _keep_in_float32(head: Any, tokens: list[int]) -> None:

@@ -15,6 +15,7 @@ from deconfound.data.questions import Context
 from deconfound.errors import MediaError
 from deconfound.scoring.letters import ModelScorer
 from deconfound.scoring.prompt import Ask, read_material
+from deconfound.scoring.recompute import recompute_layers
 from deconfound.scoring.settings import LoraSettings
 
 _NOT_LANGUAGE = re.compile(r"vis(ion|ual)|image|video|audio|connector|projector|lm_head")
@@ -40,7 +41,7 @@ def add_adapter(model: Any, settings: LoraSettings, seed: int = 0) -> None:
     }
     config = LoraConfig(
         r=settings.rank,
-        lora_alpha=2 * settings.rank,
+        lora_alpha=settings.alpha,
         target_modules="|".join(map(re.escape, layers)),
         fan_in_fan_out=any(isinstance(layer, Conv1D) for layer in layers.values()),
     )
@@ -80,6 +81,7 @@ class LetterTuning:
         holdout: Sequence[TuningExample],
     ) -> None:
         self.model = scorer.model
+        recompute_layers(self.model)  # else one video's activations fill a large GPU
         self._scorer, self._frames, self._examples, self._holdout = (
             scorer,
             frames,

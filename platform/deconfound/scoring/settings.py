@@ -23,6 +23,11 @@ class LoraSettings(Settings):
     learning_rate: float = Field(1e-4, gt=0)
     """AdamW's peak rate."""
 
+    @property
+    def alpha(self) -> int:
+        """Returns PEFT's `lora_alpha`, which scales the update by itself over the rank."""
+        return 2 * self.rank
+
 
 class ScorerSettings(Settings):
     """The `scorer` section of a job."""

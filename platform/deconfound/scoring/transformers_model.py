@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from deconfound import hub, storage
-from deconfound.scoring.inputs import accepted_media
+from deconfound.scoring.inputs import accepted_media, is_qwen_vl
 from deconfound.scoring.scorer import LoadedScorer, Scorer
 from deconfound.scoring.settings import Input, ScorerSettings
 
@@ -27,9 +27,9 @@ class TransformersScorer(Scorer):
         scorer = cls(settings, hub.pin(settings.model, "scorer.model", settings.revision), check)
 
         def load_processor() -> object:
-            from deconfound.scoring import letters
+            from deconfound.scoring import loading
 
-            return letters.load_processor(scorer.model, settings)
+            return loading.load_processor(scorer.model, settings)
 
         if scorer.model.is_folder:
             scorer._examine()
@@ -51,13 +51,16 @@ class TransformersScorer(Scorer):
     @override
     def identity(self) -> dict[str, Any]:
         adapter = {"adapter": storage.content_digest(self.adapter)} if self.adapter else {}
-        return super().identity | {"model": self.model.identity} | adapter
+        # Release 0.1 showed these models larger frames, and ignored a `size`.
+        pixels = {"pixels": "bounded"} if is_qwen_vl(self.model.config) else {}
+        return super().identity | {"model": self.model.identity} | adapter | pixels
 
     @override
     def load(self, device: str, gpus: float) -> LoadedScorer[Any]:
-        from deconfound.scoring.letters import ModelScorer, load_model
+        from deconfound.scoring.letters import ModelScorer
+        from deconfound.scoring.loading import load_model
 
-        network, processor = load_model(self.model, self.settings, device, spread=gpus > 1)
+        network, processor = load_model(self.model, self.settings, device, gpus)
         if self.adapter and self.settings.lora:
             from deconfound.scoring.lora import load_adapter
 
@@ -81,7 +84,7 @@ class TransformersScorer(Scorer):
 
         def examine() -> dict[str, Any]:
             from deconfound.scoring.chat import Chat
-            from deconfound.scoring.letters import load_model
+            from deconfound.scoring.loading import load_model
 
             network, processor = load_model(self.model, self.settings, "meta")
             chat = Chat(processor, network.config, self.settings)

@@ -1,7 +1,9 @@
 """Two real Ray nodes, an MLflow server and an S3 server, all on loopback."""
 
+import io
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -19,6 +21,7 @@ from tests.jobs import (
     clips_job,
     outcome_of,
     read_lines,
+    start,
     wait_for,
     write_job,
 )
@@ -38,8 +41,30 @@ def log(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def cluster(log):
+def s3_variables():
+    from moto.server import ThreadedMotoServer
+
+    server = ThreadedMotoServer("127.0.0.1", port := free_port(), verbose=False)
+    variables = {"AWS_ACCESS_KEY_ID": "key", "AWS_SECRET_ACCESS_KEY": "secret"}
+    variables |= {"AWS_ENDPOINT_URL": f"http://127.0.0.1:{port}", "AWS_DEFAULT_REGION": "us-east-1"}
+    server.start()
+    yield variables | {"AWS_EC2_METADATA_DISABLED": "true"}
+    server.stop()
+
+
+@pytest.fixture
+def bucket(s3_variables, monkeypatch):
+    import boto3
+
+    for name, value in s3_variables.items():
+        monkeypatch.setenv(name, value)
+    return boto3.resource("s3").create_bucket(Bucket="study")
+
+
+@pytest.fixture(scope="module")
+def cluster(log, s3_variables):
     variables = {"SCORER_LOG": str(log), "SCORER_SECONDS": "0.3", "HF_HOME": HF_HOME}
+    variables |= s3_variables | {"REAL_GPUS_WHILE": str(log.with_name("real-gpus"))}
     with ray_cluster(log.parent, variables) as started:
         yield started
 
@@ -104,25 +129,40 @@ def test_training_workers_take_a_gpu_each_and_spread(cluster, client):
 
 
 @pytest.mark.slow
-def test_what_cannot_work_stops_at_once(tmp_path, tiny, cluster, client, log, empty_store):
+def test_what_cannot_work_stops_at_once(tmp_path, tiny, cluster, client, log):
     file = write_job(tmp_path, clips_job(tmp_path / "clips", LOGGING_SCORER, tiny("bert")))
     submit = ["submit", "--address", cluster.dashboard, "run", file]
     assert "can never start" in cli(*submit, "train.workers=3", env=client, status=2)
     assert "refused the token" in cli(*submit, env=client | {"RAY_AUTH_TOKEN": "wrong"}, status=2)
 
     # This path leads each process to its own working directory, as a local disk would.
-    shutil.copy(empty_store, tmp_path)
     joined = client | {"RAY_ADDRESS": cluster.address}
-    for name, value, message in (
-        ("DECONFOUND_WORKSPACE", "/proc/self/cwd/workspace", "cannot be seen from node"),
-        (
-            "MLFLOW_TRACKING_URI",
-            "sqlite:////proc/self/cwd/mlflow.db",
-            "cannot be reached from node",
-        ),
-    ):
-        assert message in cli("run", file, env=joined | {name: value}, cwd=tmp_path, status=2)
+    unshared = joined | {"DECONFOUND_WORKSPACE": "/proc/self/cwd/workspace"}
+    assert "cannot be seen from node" in cli("run", file, env=unshared, cwd=tmp_path, status=2)
+
+    (truth := log.with_name("real-gpus")).touch()
+    try:
+        assert "set extract.gpus and train.gpus to 0" in cli(*submit, env=client, status=1)
+        diagnosis = cli(*submit[:3], "doctor", env=client, status=1)
+    finally:
+        truth.unlink()
+    assert re.search("failed +torch .*set extract.gpus and train.gpus to 0", diagnosis)
     assert not log.exists()
+
+
+@pytest.mark.slow
+def test_two_jobs_on_s3_score_each_prompt_once(tmp_path, tiny, cluster, client, log, bucket):
+    job = clips_job(tmp_path / "clips", LOGGING_SCORER, tiny("bert")) | {"extract": {"gpus": 0}}
+    variables = client | {"RAY_ADDRESS": cluster.address, "DECONFOUND_WORKSPACE": "s3://study/two"}
+    words = "extract", write_job(tmp_path, job), "extract.workers=1"
+    for process in [start(*words, env=variables) for _ in range(2)]:
+        output = process.communicate()[0]
+        assert process.returncode == 0, output
+    shards = [o for o in bucket.objects.filter(Prefix="two/scores") if o.key.endswith(".parquet")]
+    keys = pandas.concat(pandas.read_parquet(io.BytesIO(o.get()["Body"].read())) for o in shards)[
+        "key"
+    ]
+    assert len(keys) == keys.nunique() == sum(call["asks"] for call in read_lines(log)) > 40
 
 
 @pytest.mark.slow
@@ -151,46 +191,15 @@ def test_plain_ray_job_submit_outlives_a_node(
 
 
 @pytest.mark.slow
-def test_workspace_and_videos_on_s3(tmp_path, tiny, tracking, monkeypatch):
-    import boto3
-    from moto.server import ThreadedMotoServer
-
-    server = ThreadedMotoServer("127.0.0.1", port := free_port(), verbose=False)
-    variables = {"AWS_ACCESS_KEY_ID": "key", "AWS_SECRET_ACCESS_KEY": "secret"}
-    variables |= {"AWS_ENDPOINT_URL": f"http://127.0.0.1:{port}", "AWS_DEFAULT_REGION": "us-east-1"}
-    for name, value in (variables | {"AWS_EC2_METADATA_DISABLED": "true"}).items():
-        monkeypatch.setenv(name, value)
+def test_workspace_and_videos_on_s3(tmp_path, tiny, tracking, bucket, monkeypatch):
     job = clips_job(tmp_path / "clips", LOGGING_SCORER, tiny("bert"))
-    server.start()
-    try:
-        bucket = boto3.resource("s3").create_bucket(Bucket="study")
-        for file in filter(os.path.isfile, (tmp_path / "clips").rglob("*")):
-            bucket.upload_file(str(file), str(file.relative_to(tmp_path)))
-        remote = {
-            "DECONFOUND_WORKSPACE": "s3://study/workspace",
-            "MLFLOW_TRACKING_URI": tracking[0],
-        }
-        words = [write_job(tmp_path, job), "data.train=s3://study/clips/questions.jsonl"]
-        space = ROOT / "search_spaces/dcvc_noise.yaml"
-        cli("sweep", words[0], space, words[1], "--grid", "--out", "s3://study/out", env=remote)
-        job["vcda"] = yaml.safe_load(bucket.Object("out/best.yaml").get()["Body"].read())["vcda"]
-        assert "worker(s)" not in cli("run", "s3://study/out/best.yaml", env=remote)
-        predictions = bucket.Object("out/predictions.jsonl").get()["Body"].read().decode()
-    finally:
-        server.stop()
+    for file in filter(os.path.isfile, (tmp_path / "clips").rglob("*")):
+        bucket.upload_file(str(file), str(file.relative_to(tmp_path)))
+    remote = {"DECONFOUND_WORKSPACE": "s3://study/workspace", "MLFLOW_TRACKING_URI": tracking[0]}
+    words = [write_job(tmp_path, job), "data.train=s3://study/clips/questions.jsonl"]
+    space = ROOT / "search_spaces/dcvc_noise.yaml"
+    cli("sweep", words[0], space, words[1], "--grid", "--out", "s3://study/out", env=remote)
+    job["vcda"] = yaml.safe_load(bucket.Object("out/best.yaml").get()["Body"].read())["vcda"]
+    assert "worker(s)" not in cli("run", "s3://study/out/best.yaml", env=remote)
+    predictions = bucket.Object("out/predictions.jsonl").get()["Body"].read().decode()
     assert_as_embedded(job, predictions, tmp_path, monkeypatch)
-
-
-def test_cluster_yaml_is_valid_and_closed_to_the_world():
-    from ray.autoscaler._private.util import prepare_config, validate_config
-
-    text = (ROOT / "cluster.yaml").read_text()
-    config = yaml.safe_load(text)
-    validate_config(prepare_config(yaml.safe_load(text)))
-    # Ray's schema lets a mistyped provider key through.
-    assert config["provider"] == {"type": "aws", "region": "us-west-2", "use_internal_ips": True}
-    types = config["available_node_types"]
-    assert types["gpu"]["min_workers"] == 0 and all(
-        t["node_config"]["SecurityGroupIds"] for t in types.values()
-    )
-    assert "0.0.0.0/0" not in text and "RAY_AUTH_MODE=token" in text

@@ -1,14 +1,10 @@
 """The command line on the embedded Ray cluster."""
 
-import ipaddress
 import json
-import socketserver
 import subprocess
 import sys
-import threading
 import time
-import urllib.request
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 
 import numpy as np
 import psutil
@@ -16,32 +12,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from tests.jobs import ROOT, children, cli, clips_job, outcome_of, read_lines, start, write_job
-
-
-@contextmanager
-def recording_proxy():
-    """Yields variables that send every HTTP request to a recorder, and what it has recorded."""
-    requests = []
-
-    class Recorder(socketserver.StreamRequestHandler):
-        def handle(self):
-            requests.append(self.rfile.readline().decode().strip())
-            self.wfile.write(b"HTTP/1.1 204 No Content\r\n\r\n")
-
-    with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Recorder) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        address = f"http://127.0.0.1:{server.server_address[1]}"
-        urllib.request.build_opener(urllib.request.ProxyHandler({})).open(f"{address}/control")
-        assert requests.pop() == "GET /control HTTP/1.1"
-        variables = {
-            "http_proxy": address,
-            "https_proxy": address,
-            "no_proxy": "127.0.0.1,localhost",
-        }
-        try:
-            yield variables | {name.upper(): value for name, value in variables.items()}, requests
-        finally:
-            server.shutdown()
+from tests.servers import is_loopback, recording_proxy
 
 
 def listeners_until_exit(process):
@@ -52,11 +23,6 @@ def listeners_until_exit(process):
                 found |= {c.laddr.ip for c in member.net_connections() if c.status == "LISTEN"}
         time.sleep(1)
     return found
-
-
-def is_loopback(address):
-    parsed = ipaddress.ip_address(address)
-    return (getattr(parsed, "ipv4_mapped", None) or parsed).is_loopback
 
 
 def test_a_job_on_two_workers_is_private_quiet_and_right(tmp_path, tiny, store, monkeypatch):

@@ -43,10 +43,10 @@ def check_questions(
         lines.append(
             f"{len(lacking)} questions have no subtitles ({some(lacking)}). A run {action}."
         )
-    if failures := faults.describe(errors, "questions", most=50):
+    if left_out := faults.describe(errors, "questions", most=50):
         count = sum(map(bool, errors))
-        lines.append(f"{count} questions have missing or unreadable media. A run leaves them out.")
-        lines += failures[1:]
+        left_out[0] = f"{count} questions have missing or unreadable media. A run leaves them out."
+        lines += left_out
     if "" in errors:
         lines += _describe_prompt(plan, plan.questions[errors.index("")])
     for command, earlier in stops.items():
@@ -59,7 +59,7 @@ def check_questions(
         pairs = zip(audit.scoring.questions, audit.scoring.errors, strict=True)
         found = [error or unreadable.get(question.context, "") for question, error in pairs]
         audit_stop = attempt(partial(check_scorable, audit.scoring, found))[1]
-    return Findings(lines, stops | {"audit": audit_stop}, has_training)
+    return Findings(lines, stops | {"audit": audit_stop}, has_training, left_out)
 
 
 def _describe_prompt(plan: ScoringPlan, question: Question) -> Iterator[str]:

@@ -17,6 +17,7 @@ from deconfound.runtime.records import History, Point
 from deconfound.runtime.settings import TrainSettings
 from deconfound.runtime.stage import Stage, Stored
 from deconfound.runtime.workspace import Workspace
+from deconfound.scoring import peft_layout
 from deconfound.scoring.extraction import request_keys
 from deconfound.scoring.prompt import Ask
 from deconfound.scoring.transformers_model import TransformersScorer
@@ -25,6 +26,8 @@ if TYPE_CHECKING:
     from deconfound.runtime.worker import Worker
 
 ADAPTER = "adapter.safetensors"
+_SAVED = "adapter"
+"""Within a saved model, the folder that PEFT loads."""
 
 
 @dataclass
@@ -51,7 +54,8 @@ class _Tuning:
     def _train(self, worker: Worker) -> _Tuned:
         from deconfound.runtime import loop
         from deconfound.scoring import lora
-        from deconfound.scoring.letters import ModelScorer, load_model
+        from deconfound.scoring.letters import ModelScorer
+        from deconfound.scoring.loading import load_model
 
         settings = self.scorer.settings
         assert settings.lora
@@ -113,29 +117,34 @@ def tune_scorer(plan: ScoringPlan, engine: Engine) -> tuple[ScoringPlan, list[Po
     )
     rest = [i for i, tunes in enumerate(is_tuning) if not tunes]
     tuned = replace(
-        plan,
-        questions=[plan.questions[i] for i in rest],
-        errors=[plan.errors[i] for i in rest],
-        sounds={new: plan.sounds[old] for new, old in enumerate(rest) if old in plan.sounds},
+        plan.keeping(rest),
         notes=[*plan.notes, note, *faults.describe(lost, "questions for LoRA")],
         scorer=replace(scorer, adapter=entry.path(ADAPTER)),
     )
     return tuned, result.points("lora")
 
 
-def adapter_file(plan: ScoringPlan) -> dict[str, bytes]:
-    """Returns the scorer's LoRA weights for a saved model's folder, if it has any."""
-    adapter = plan.scorer.adapter if isinstance(plan.scorer, TransformersScorer) else None
-    return {ADAPTER: storage.read_bytes(adapter)} if adapter else {}
+def adapter_files(plan: ScoringPlan) -> dict[str, bytes]:
+    """Returns the scorer's LoRA adapter for a saved model's folder, if it has one."""
+    if not (isinstance(scorer := plan.scorer, TransformersScorer) and scorer.adapter):
+        return {}
+    revision = scorer.model.arguments.get("revision")
+    files = peft_layout.as_peft(storage.read_bytes(scorer.adapter), scorer.settings, revision)
+    return {f"{_SAVED}/{name}": data for name, data in files.items()}
 
 
 def with_saved_adapter(plan: ScoringPlan, folder: str, workspace: Workspace) -> ScoringPlan:
     """Gives the scorer a saved model's LoRA weights, copied to where workers can see them."""
-    file = storage.join(folder, ADAPTER)
-    if not (isinstance(plan.scorer, TransformersScorer) and storage.is_file(file)):
+    if storage.is_file(file := storage.join(folder, _SAVED, peft_layout.WEIGHTS)):
+        weights = peft_layout.from_peft(storage.read_bytes(file))
+    elif storage.is_file(file := storage.join(folder, ADAPTER)):  # where format 1 has them
+        weights = storage.read_bytes(file)
+    else:
         return plan
-    entry = _ADAPTERS.locate(workspace, contents=storage.content_digest(file))
-    entry.write(ADAPTER, storage.read_bytes(file))
+    if not isinstance(plan.scorer, TransformersScorer):
+        return plan
+    entry = _ADAPTERS.locate(workspace, contents=storage.bytes_digest(weights))
+    entry.write(ADAPTER, weights)
     return replace(plan, scorer=replace(plan.scorer, adapter=entry.path(ADAPTER)))
 
 

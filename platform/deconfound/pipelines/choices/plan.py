@@ -101,6 +101,15 @@ class ScoringPlan:
     notes: list[str]
     provenance: dict[str, str]
 
+    def keeping(self, kept: Sequence[int]) -> ScoringPlan:
+        """Returns the plan for only the questions at these positions."""
+        return replace(
+            self,
+            questions=[self.questions[i] for i in kept],
+            errors=[self.errors[i] for i in kept],
+            sounds={new: self.sounds[old] for new, old in enumerate(kept) if old in self.sounds},
+        )
+
 
 def prepare_scoring(job: ChoiceJob, workspace: Workspace, training: bool) -> ScoringPlan:
     """Reads and checks the job's files. With `training`, there are two labelled splits.

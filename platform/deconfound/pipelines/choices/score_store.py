@@ -11,7 +11,6 @@ import pyarrow.compute as pc
 
 from deconfound.data.questions import Context
 from deconfound.pipelines.choices.plan import ScoringPlan
-from deconfound.runtime.claims import claim
 from deconfound.runtime.engine import Engine
 from deconfound.runtime.extraction import Extraction, can_read, forget, has_rows, stored_rows
 from deconfound.runtime.stage import Files, Stage
@@ -41,7 +40,7 @@ def extract_scores(
     keys = scoring.request_keys(requests, plan.media, plan.scorer.settings.frames)
     store = _Store(plan, plan.scorer, engine, title, requests, keys)
     if not plan.scorer.is_repeatable:
-        with claim(_CLAIMS.locate(engine.workspace, **plan.scorer.identity)):
+        with engine.claim(_CLAIMS.locate(engine.workspace, **plan.scorer.identity)):
             rows, notes = store.after_sampling(check)
         check(rows["error"].to_pylist())
         return rows, notes

@@ -19,6 +19,7 @@ from deconfound.pipelines.dcvc.results import (
     training_record,
 )
 from deconfound.pipelines.dcvc.run import OUTPUTS, run, train_calibrators
+from deconfound.pipelines.dcvc.sample import sample_of
 from deconfound.pipelines.dcvc.training import training_for
 from deconfound.pipelines.dcvc.transfer import score_transfer
 from deconfound.pipelines.method import Findings, Fitted, Method
@@ -80,6 +81,7 @@ DCVC = Method(
     check=_check,
     extract=extract,
     run=run,
+    sample=sample_of,
     outputs=OUTPUTS,
     draw_demo=_draw_demo,
     fit=fit,

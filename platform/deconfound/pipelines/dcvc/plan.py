@@ -46,7 +46,8 @@ class DcvcJob(ChoiceJob):
     @property
     def gpu_share(self) -> float:
         """Returns a quarter for a trial that trains only the head."""
-        return 0.25 if self.calibrator.freeze_encoder else 1.0
+        tunes_more = self.evaluate.reader or (self.scorer and self.scorer.lora)
+        return 0.25 if self.calibrator.freeze_encoder and not tunes_more else 1.0
 
 
 @dataclass(frozen=True)

@@ -23,7 +23,8 @@ from deconfound.pipelines.choices.scores import ScoreTable, score
 from deconfound.pipelines.dcvc.plan import DcvcJob
 from deconfound.pipelines.job import changed
 from deconfound.pipelines.method import PredictionRequest, Predictions
-from deconfound.runtime.engine import Engine, best_device
+from deconfound.runtime import gpu
+from deconfound.runtime.engine import Engine
 
 if TYPE_CHECKING:
     from deconfound.dcvc.calibrator import Calibrator
@@ -32,11 +33,11 @@ PLAIN = "jsonl"
 """The format of predictions that is no benchmark's."""
 
 
-def load_model(folder: str) -> Calibrator:
-    """Loads a saved calibrator on the best device."""
+def load_model(folder: str, gpus: float | None = None) -> Calibrator:
+    """Loads a saved calibrator: on a GPU if there is one, unless `gpus` is 0."""
     from deconfound.dcvc.calibrator import Calibrator
 
-    return Calibrator.load(folder, best_device())
+    return Calibrator.load(folder, gpu.device_for(gpus))
 
 
 def predict_frame(model: Calibrator, frame: Any) -> Any:
@@ -90,7 +91,9 @@ def predict(job: DcvcJob, request: PredictionRequest, engine: Engine) -> Predict
     data = with_local_copies(job.data.model_copy(update={"train": None, "val": None}))
     read = grouped({"test": read_split([data_file], "test", data)}, engine.workspace.digests)
     questions = read.questions["test"]
-    calibrator, row = load_model(model_folder), request.row or "dcvc"
+    # The calibrator runs in this process, to which no cluster has granted a GPU.
+    is_alone = not os.environ.get("RAY_ADDRESS") and 0 not in (job.extract.gpus, job.train.gpus)
+    calibrator, row = load_model(model_folder, None if is_alone else 0), request.row or "dcvc"
     calibrator.check_row(row)
     lenient = job.model_copy(update={"data": job.data.model_copy(update={"max_missing": 1.0})})
     plan = plan_scoring(

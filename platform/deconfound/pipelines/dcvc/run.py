@@ -15,7 +15,7 @@ from deconfound.evaluation.choices_compare import EXAMPLES
 from deconfound.evaluation.choices_report import shortcut_section
 from deconfound.evaluation.report import Section
 from deconfound.evaluation.table import cells
-from deconfound.pipelines.choices.lora import adapter_file, tune_scorer
+from deconfound.pipelines.choices.lora import adapter_files, tune_scorer
 from deconfound.pipelines.choices.plan import check_usable
 from deconfound.pipelines.choices.results import (
     LEFT_OUT,
@@ -84,7 +84,7 @@ def run(plan: DcvcPlan, engine: Engine) -> Outcome:
     model = read_folder(MODELS.at(workspace, str(trained.model)).path("model"))
     model |= {TRAINED_ON: marks_file(plan.trained_on), PROFILE: profile.as_file()}
     files = outcome.files | left_out_file(table)
-    files |= {f"model/{name}": data for name, data in (model | adapter_file(scoring)).items()}
+    files |= {f"model/{name}": data for name, data in (model | adapter_files(scoring)).items()}
     if test.questions:
         files[_TEST_PREDICTIONS] = _predictions(test, decisions["test"], "dcvc")
     outcome = replace(outcome, record=record, files=files, notes=notes)

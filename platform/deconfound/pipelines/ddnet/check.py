@@ -35,7 +35,10 @@ def check(job: DdnetJob, workspace: Workspace) -> Findings:
         stops["extract"] = stops["extract"] or attempt(partial(check_split, job, events, errors))[1]
     lines: list[str] = []
     _, stop = attempt(lambda: lines.extend(_describe(plan, read, errors)))
-    return Findings(lines, stops | {"run": stops["run"] or stop})
+    left_out = faults.describe(
+        [errors.get(image, "") for image in (*plan.pictures, *plan.missing)], "images"
+    )
+    return Findings(lines, stops | {"run": stops["run"] or stop}, left_out=left_out)
 
 
 def _describe(

@@ -37,6 +37,7 @@ from deconfound.pipelines.ddnet.regions import (
     region_table,
     usable_events,
 )
+from deconfound.pipelines.ddnet.sample import sample_of
 from deconfound.pipelines.ddnet.training import DdnetTraining
 from deconfound.pipelines.method import Fitted, Method, Outcome
 from deconfound.runtime.engine import Engine
@@ -207,6 +208,8 @@ DDNET = Method(
     check=check,
     extract=region_table,
     run=run,
+    sample=sample_of,
+    uses_java=True,
     outputs=(*GENERATIONS.values(), REFERENCES, _TEST_GENERATIONS, "faults.csv"),
     draw_demo=_draw_demo,
     fit=fit,

@@ -29,7 +29,8 @@ from deconfound.pipelines.ddnet.plan import (
 from deconfound.pipelines.ddnet.regions import usable_events
 from deconfound.pipelines.job import changed
 from deconfound.pipelines.method import PredictionRequest, Predictions
-from deconfound.runtime.engine import Engine, best_device
+from deconfound.runtime import gpu
+from deconfound.runtime.engine import Engine
 from deconfound.runtime.workspace import Workspace
 
 if TYPE_CHECKING:
@@ -111,7 +112,7 @@ def load_model(folder: str) -> LoadedModel:
     """Loads a saved DDNet on the best device."""
     from deconfound.ddnet import saved
 
-    return LoadedModel(os.path.abspath(folder), saved.load(folder, best_device()))
+    return LoadedModel(os.path.abspath(folder), saved.load(folder, gpu.device_for(None)))
 
 
 def predict_frame(model: LoadedModel, frame: Any) -> Any:

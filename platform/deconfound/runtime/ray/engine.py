@@ -3,19 +3,21 @@
 import os
 import threading
 from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+from deconfound import storage
 from deconfound.runtime import visibility
 from deconfound.runtime.engine import Engine
 from deconfound.runtime.extraction import Extraction, Unit
-from deconfound.runtime.ray import capacity, cluster
+from deconfound.runtime.ray import cluster
+from deconfound.runtime.ray.capacity import Capacity
 from deconfound.runtime.ray.internals import unmet_demand
 from deconfound.runtime.records import Event
 from deconfound.runtime.settings import Resources, TrainSettings
-from deconfound.runtime.workspace import Workspace
+from deconfound.runtime.workspace import Entry, Workspace
 
 if TYPE_CHECKING:
     from deconfound.runtime.worker import Worker
@@ -29,7 +31,7 @@ class Connection:
 
     embedded: bool
     probe: visibility.Probe
-    nodes: list[capacity.Node]
+    capacity: Capacity
 
 
 class RayEngine(Engine):
@@ -39,11 +41,10 @@ class RayEngine(Engine):
         self,
         workspace: Workspace,
         listener: Callable[[Event], None] = lambda event: None,
-        tracking_uri: str | None = None,
         verbose: bool = False,
     ) -> None:
         super().__init__(workspace, listener)
-        self._tracking_uri, self._verbose = tracking_uri, verbose
+        self._verbose = verbose
         self._stack = ExitStack()
         self._planned: list[tuple[TrainSettings, str]] = []
 
@@ -61,24 +62,30 @@ class RayEngine(Engine):
         folder = os.getcwd()
         embedded = self._stack.enter_context(cluster.connect(self._verbose))
         probe = self._stack.enter_context(visibility.probe(self.workspace))
-        nodes = capacity.possible_nodes()
+        capacity = Capacity.of_cluster()
         for settings, section in self._planned:
-            capacity.allocate(settings, nodes, section, settings.workers)
+            capacity.allocate(settings, section, settings.workers)
         if not embedded:
             try:
-                visibility.check_nodes(probe, self._tracking_uri)
+                visibility.check_nodes(probe)
             finally:
                 # A node on this same disk has by now replaced a job's folder with a fresh copy.
                 os.chdir(folder)
             self._stack.enter_context(self._explaining_waits())
-        return Connection(embedded, probe, nodes)
+        return Connection(embedded, probe, capacity)
+
+    def claim(self, entry: Entry) -> AbstractContextManager[None]:
+        """Joins the cluster first if `entry` is on object storage, where Ray holds the claims."""
+        if storage.is_remote(entry.location):
+            _ = self.connection
+        return super().claim(entry)
 
     def train[T](self, function: Callable[[Worker], T], settings: TrainSettings) -> T:
         """Runs `function` on Ray Train's workers, and returns the first one's value."""
         connection = self.connection
         from deconfound.runtime.ray import train as ray_train
 
-        allocation = capacity.allocate(settings, connection.nodes, "train", settings.workers)
+        allocation = connection.capacity.allocate(settings, "train", settings.workers)
         self.report(f"Training on {allocation}")
         return ray_train.train(
             function, allocation, connection.probe, self.report, connection.embedded
@@ -86,13 +93,13 @@ class RayEngine(Engine):
 
     def _room_for(self, settings: TrainSettings, most: int) -> int:
         request = Resources(cpus=settings.cpus or 1, gpus=settings.gpus)
-        return capacity.allocate(request, self.connection.nodes, "train", most).workers
+        return self.connection.capacity.allocate(request, "train", most).workers
 
     def _compute(self, stage: Extraction, units: Sequence[Unit]) -> Generator[dict[str, str]]:
         connection = self.connection
         from deconfound.runtime.ray import extract as ray_extract
 
-        allocation = capacity.allocate(stage.resources, connection.nodes, "extract", len(units))
+        allocation = connection.capacity.allocate(stage.resources, "extract", len(units))
         self.report(f"{stage.title} on {allocation}")
         yield from ray_extract.compute(stage, units, allocation, connection.probe)
 

@@ -14,7 +14,7 @@ import ray.data
 
 from deconfound import storage
 from deconfound.errors import DeconfoundError, portable
-from deconfound.runtime.engine import best_device
+from deconfound.runtime import gpu
 from deconfound.runtime.extraction import Extraction, Extractor, ShardWriter, Unit, make_shards
 from deconfound.runtime.ray.capacity import Allocation
 from deconfound.runtime.visibility import Probe
@@ -90,7 +90,7 @@ class ExtractionActor:
             build, entry, schema, allocation, probe = self._setup
             probe.check()
             torch.set_num_threads(allocation.cpus)
-            device = best_device() if allocation.gpus else "cpu"
+            device = gpu.device_for(allocation.gpus)
             self._writer = ShardWriter(build(device), entry, schema)
         return self._writer(units)
 
@@ -101,6 +101,7 @@ def compute(
     """Yields each shard's errors by key as it is stored."""
     context = ray.data.DataContext.get_current().copy()
     context.enable_progress_bars = context.print_on_execution_start = False
+    context.execution_no_progress_timeout_s = -1  # nodes may be hours in coming
     shards = make_shards(units, stage.shard_rows, allocation.workers)
     starts = _Starts(stage.title, stage.entry)
     setup = stage.build, stage.entry, stage.schema, allocation, probe, starts

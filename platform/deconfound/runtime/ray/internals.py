@@ -1,9 +1,15 @@
 """Every private or unstable name of Ray's that we use. A test fails if a release moves one."""
 
 from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
+import psutil
+import yaml
+
 _UNLIMITED_NODES = 1000
+_HEAD = "node:__internal_head__"
 
 
 def stay_on_loopback() -> None:
@@ -13,16 +19,56 @@ def stay_on_loopback() -> None:
     ray_constants.ENABLE_RAY_CLUSTER = False
 
 
-def autoscaler_nodes() -> list[Mapping[str, float]]:
-    """Returns the resources of each node that the autoscaler may start, if it has told Ray."""
+def autoscaler_nodes() -> list[Mapping[str, float]] | None:
+    """Returns the resources of each node that the autoscaler may start, or None if unknown.
+
+    KubeRay's newer autoscaler tells Ray its limits. The launcher's has them only in its file.
+    """
+    import ray
     from ray._private.state import state
 
-    config = state.get_cluster_config()
-    return [
-        group.resources
-        for group in (config.node_group_configs if config else [])
-        for _ in range(_UNLIMITED_NODES if group.max_count < 0 else group.max_count)
-    ]
+    if (config := state.get_cluster_config()) and config.node_group_configs:
+        return [
+            group.resources
+            for group in config.node_group_configs
+            for _ in range(_UNLIMITED_NODES if group.max_count < 0 else group.max_count)
+        ]
+    context = ray.get_runtime_context()
+    (head,) = (node for node in ray.nodes() if node["Alive"] and _HEAD in node["Resources"])
+    if head["NodeID"] == context.get_node_id():
+        return _launchers_nodes(context.gcs_address)
+    on_head = ray.remote(num_cpus=0, resources={_HEAD: 0.001}, max_calls=1)(_launchers_nodes)
+    return ray.get(on_head.remote(context.gcs_address))
+
+
+def _launchers_nodes(gcs_address: str) -> list[Mapping[str, float]] | None:
+    """Reads the file that this machine's autoscaler was started with. Without one, it adds none.
+
+    Gives None if it runs out of sight, as in a container of its own, or its nodes are not sized.
+    """
+    for process in psutil.process_iter(["cmdline"]):
+        words = process.info["cmdline"] or []
+        options = {name: value for name, _, value in (word.partition("=") for word in words)}
+        is_ours = options.get("--gcs-address", "").endswith(f":{gcs_address.rpartition(':')[2]}")
+        if is_ours and any(word.endswith("monitor.py") and "autoscaler" in word for word in words):
+            if not (file := options.get("--autoscaling-config")):
+                return []
+            with suppress(OSError):
+                return nodes_of_config(yaml.safe_load(Path(file).expanduser().read_bytes()))
+    return None
+
+
+def nodes_of_config(config: Mapping[str, Any]) -> list[Mapping[str, float]] | None:
+    """Returns the largest cluster that a launcher's file allows, or None if a type has no size."""
+    kinds, most = config.get("available_node_types", {}), config.get("max_workers", 2)
+    workers = []
+    for name, kind in kinds.items():
+        default = 0 if name == config.get("head_node_type") else most
+        workers += [kind.get("resources", {})] * min(kind.get("max_workers", default), most)
+    if not kinds or not all("CPU" in worker for worker in workers):
+        return None
+    workers.sort(key=lambda worker: (worker.get("GPU", 0), worker["CPU"]), reverse=True)
+    return [kinds[config["head_node_type"]].get("resources", {}), *workers[:most]]
 
 
 def unmet_demand() -> str:

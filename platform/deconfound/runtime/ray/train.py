@@ -17,6 +17,7 @@ from ray.train.backend import Backend, BackendConfig
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from deconfound.errors import DeconfoundError, portable
+from deconfound.runtime import gpu
 from deconfound.runtime.ray.capacity import Allocation
 from deconfound.runtime.ray.internals import data_parallel_trainer
 from deconfound.runtime.ray.mailbox import Mailbox
@@ -68,6 +69,7 @@ def train[T](
                 "mailbox": mailbox,
                 "probe": probe,
                 "threads": allocation.cpus,
+                "gpus": allocation.gpus,
                 "meeting_folder": scratch if embedded else None,
             },
             backend_config=_OwnProcessGroup(),
@@ -140,14 +142,14 @@ def _work(config: dict[str, Any]) -> None:
     try:
         config["probe"].check()
         torch.set_num_threads(config["threads"])
-        device = torch.device("cpu")
-        if ray.get_gpu_ids() and torch.cuda.is_available():
+        device = torch.device(gpu.device_for(config["gpus"]))
+        if device.type == "cuda":
             from ray.train.torch import get_device
 
             device = get_device()
             torch.cuda.set_device(device)
         if count > 1:
-            _meet(rank, count, device.type, config["meeting_folder"])
+            _meet(rank, count, backend_for(device.type, config["gpus"]), config["meeting_folder"])
         value = ray.get(config["function"])(Worker(device, send, rank, count))
     except Exception as error:
         ray.get(post(portable(error)))
@@ -160,7 +162,12 @@ def _work(config: dict[str, Any]) -> None:
             torch.distributed.destroy_process_group()
 
 
-def _meet(rank: int, count: int, device_type: str, folder: str | None) -> None:
+def backend_for(device_type: str, gpus: float) -> str:
+    """Names the library through which workers talk. NCCL refuses two of them on one GPU."""
+    return "nccl" if device_type == "cuda" and gpus >= 1 else "gloo"
+
+
+def _meet(rank: int, count: int, backend: str, folder: str | None) -> None:
     """Form the process group: through a file on one machine, through a port on a cluster."""
     import torch.distributed as dist
     from ray.train.collective import broadcast_from_rank_zero
@@ -174,7 +181,6 @@ def _meet(rank: int, count: int, device_type: str, folder: str | None) -> None:
     else:
         host, port = broadcast_from_rank_zero(None)
         store = dist.TCPStore(host, port, count)
-    backend = "nccl" if device_type == "cuda" else "gloo"
     dist.init_process_group(
         backend, store=store, rank=rank, world_size=count, timeout=_PEER_TIMEOUT
     )
