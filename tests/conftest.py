@@ -7,6 +7,8 @@ import pytest
 from deconfound.environment import QUIET_LIBRARIES
 
 os.environ.update(QUIET_LIBRARIES)
+if "PYTEST_XDIST_WORKER" in os.environ:  # several of them share the cores
+    os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 
 @pytest.fixture(autouse=True)

@@ -123,7 +123,8 @@ def write_sample(folder):
         tiny_models.write(name, folder / "dcvc" / name) for name in ("video_llava", "bert")
     )
     jobs = {
-        "dcvc": clips_job(folder / "dcvc", scorer, encoder, clips=4) | {"vcda": {"threshold": 0}},
+        # With this many clips the holdout chooses evidence plus prior, which has the most to save.
+        "dcvc": clips_job(folder / "dcvc", scorer, encoder, clips=8) | {"vcda": {"threshold": 0}},
         "ddnet": tiny_job(folder / "ddnet", train=20, val=3, test=0),
     }
     for name, job in jobs.items():
@@ -134,6 +135,7 @@ def write_sample(folder):
         outputs.write(
             str(folder / name / "out"), outputs.assemble(plan, method.run(plan, engine), "0" * 32)
         )
+    assert (folder / "dcvc/out/model/prior.safetensors").is_file()
     save_trial(
         Entry(str(folder / "sweep")), Trial(1, {"seed": 0}, [Attempt(0, "finished", 0.5, 0, 1)])
     )
