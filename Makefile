@@ -27,7 +27,7 @@ test: $(READY)
 	$(BIN)/pytest -m 'not slow and not gpu' -n 2
 
 test-slow: $(READY)
-	$(BIN)/pytest -m slow
+	$(BIN)/pytest -m slow -n 2 --dist loadfile
 
 test-gpu: $(READY)
 	$(BIN)/pytest -m gpu -rs --capture=no

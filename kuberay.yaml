@@ -13,7 +13,6 @@ spec:
   # KubeRay makes the token, in a secret with the cluster's name.
   authOptions: {mode: token}
   enableInTreeAutoscaling: true
-  # This version tells Ray how far the cluster can grow, so that jobs ask for all of it.
   autoscalerOptions: {version: v2, idleTimeoutSeconds: 600}
   headGroupSpec:
     # No CPUs are offered to Ray, so the head is left to the jobs' drivers.

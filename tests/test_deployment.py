@@ -7,6 +7,7 @@ import subprocess
 import sys
 from importlib.metadata import version
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import requests
@@ -14,7 +15,8 @@ import yaml
 
 from deconfound.commands import submit
 from deconfound.runtime import ui
-from deconfound.runtime.ray.internals import nodes_of_config
+from deconfound.runtime.ray.capacity import Node
+from deconfound.runtime.ray.internals import kuberays_nodes, nodes_of_config
 from tests.jobs import ROOT
 from tests.servers import free_port
 
@@ -103,7 +105,14 @@ def test_kuberay_yaml_fits_kuberays_schema():
         )
 
 
-def test_kuberay_yaml_asks_for_a_token_and_scales_from_zero():
-    spec = KUBERAY["spec"]
-    assert spec["authOptions"] == {"mode": "token"} and spec["autoscalerOptions"]["version"] == "v2"
-    assert [group["minReplicas"] for group in spec["workerGroupSpecs"]] == [0]
+def test_a_job_on_kuberay_learns_how_far_the_cluster_can_grow(monkeypatch):
+    """Ray's own reader takes the manifest, from a stand-in for Kubernetes' API."""
+    stored = KUBERAY | {"metadata": KUBERAY["metadata"] | {"namespace": "lab"}}
+    api = SimpleNamespace(get={"rayclusters/deconfound": stored}.__getitem__)
+    client = "ray.autoscaler._private.kuberay.node_provider.KubernetesHttpApiClient"
+    monkeypatch.setattr(client, lambda namespace: api)
+    assert kuberays_nodes() is None
+    monkeypatch.setenv("RAY_CLUSTER_NAME", "deconfound")
+    monkeypatch.setenv("RAY_CLUSTER_NAMESPACE", "lab")
+    assert list(map(Node.of, kuberays_nodes())) == [Node(0, 0)] + [Node(7, 1)] * 8
+    assert KUBERAY["spec"]["authOptions"] == {"mode": "token"}

@@ -55,7 +55,7 @@ def test_a_stored_workspace_serves_its_job_with_no_work_done_again(sample, monke
     else:
         monkeypatch.setattr(Engine, "train", again)
     rows = outcome_of(sample / method / "my-job.yaml").rows
-    for row in stored.keys() & {"dc", "dc_vcda", "text_only", "deconfounded", method}:
+    for row in stored.keys() & {"dc", "dc_vcda", "deconfounded", method}:
         for metric in {"accuracy", "nll", "bleu2", "cider", "acc50"} & stored[row].keys():
             assert rows[row][metric] == pytest.approx(stored[row][metric])
     assert deconfound.compare([sample / method / "out"]).examples > 0

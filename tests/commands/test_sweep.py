@@ -33,8 +33,9 @@ def test_a_grid_shares_work_and_outlives_a_failed_trial(tmp_path, tiny, store, w
     assert len(table.drop_duplicates([*space, "seed"])) == len(table) == 8
     finished = table[table["status"] == "finished"]
     assert finished["val/dc_vcda/accuracy"].notna().all() and len(finished) == 4
-    # For each seed: a first phase that both noises share, the control, and one for each noise.
-    assert entries(workspace, "calibrators") == 8 and entries(workspace, "features") == 2
+    # For each seed: a first phase that both noises share, the control, one for each noise, and
+    # the prior's network with its three folds.
+    assert entries(workspace, "calibrators") == 16 and entries(workspace, "features") == 2
     best = load_job(out / "best.yaml")
     assert best.vcda.noise == finished.groupby("vcda.noise")["objective"].mean().idxmin()
     assert (

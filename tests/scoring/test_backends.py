@@ -82,5 +82,6 @@ def test_a_scorer_that_needs_no_gpu_takes_none_unasked(monkeypatch, overrides, g
         return compute(engine, stage, units)
 
     monkeypatch.setattr(Engine, "_compute", spy)
+    monkeypatch.setattr("deconfound.runtime.gpu.device_for", lambda gpus: "cpu")
     deconfound.score_questions(ROWS, f"{__name__}:Remote", overrides, quiet=True)
     assert requested == [gpus]

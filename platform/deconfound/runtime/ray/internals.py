@@ -1,5 +1,6 @@
 """Every private or unstable name of Ray's that we use. A test fails if a release moves one."""
 
+import os
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -22,7 +23,7 @@ def stay_on_loopback() -> None:
 def autoscaler_nodes() -> list[Mapping[str, float]] | None:
     """Returns the resources of each node that the autoscaler may start, or None if unknown.
 
-    KubeRay's newer autoscaler tells Ray its limits. The launcher's has them only in its file.
+    Ray has a place for these limits, but neither the launcher's autoscaler nor KubeRay's fills it.
     """
     import ray
     from ray._private.state import state
@@ -36,15 +37,15 @@ def autoscaler_nodes() -> list[Mapping[str, float]] | None:
     context = ray.get_runtime_context()
     (head,) = (node for node in ray.nodes() if node["Alive"] and _HEAD in node["Resources"])
     if head["NodeID"] == context.get_node_id():
-        return _launchers_nodes(context.gcs_address)
-    on_head = ray.remote(num_cpus=0, resources={_HEAD: 0.001}, max_calls=1)(_launchers_nodes)
+        return _nodes_by_head(context.gcs_address)
+    on_head = ray.remote(num_cpus=0, resources={_HEAD: 0.001}, max_calls=1)(_nodes_by_head)
     return ray.get(on_head.remote(context.gcs_address))
 
 
-def _launchers_nodes(gcs_address: str) -> list[Mapping[str, float]] | None:
+def _nodes_by_head(gcs_address: str) -> list[Mapping[str, float]] | None:
     """Reads the file that this machine's autoscaler was started with. Without one, it adds none.
 
-    Gives None if it runs out of sight, as in a container of its own, or its nodes are not sized.
+    KubeRay's runs out of sight, in a container of its own.
     """
     for process in psutil.process_iter(["cmdline"]):
         words = process.info["cmdline"] or []
@@ -55,6 +56,18 @@ def _launchers_nodes(gcs_address: str) -> list[Mapping[str, float]] | None:
                 return []
             with suppress(OSError):
                 return nodes_of_config(yaml.safe_load(Path(file).expanduser().read_bytes()))
+    return kuberays_nodes()
+
+
+def kuberays_nodes() -> list[Mapping[str, float]] | None:
+    """Asks Kubernetes for this pod's RayCluster, as its autoscaler does. None if it cannot."""
+    if "RAY_CLUSTER_NAMESPACE" not in os.environ:
+        return None
+    with suppress(Exception):  # such as a service account that may not read it
+        from ray.autoscaler._private.kuberay.autoscaling_config import AutoscalingConfigProducer
+
+        name, namespace = os.environ["RAY_CLUSTER_NAME"], os.environ["RAY_CLUSTER_NAMESPACE"]
+        return nodes_of_config(AutoscalingConfigProducer(name, namespace)())
     return None
 
 
