@@ -182,10 +182,11 @@ def _hold_cluster():
 
     size, port = {"num_cpus": 1, "num_gpus": 1, "object_store_memory": 200 << 20}, free_port()
     head = {"include_dashboard": True, "dashboard_port": port}
+    head["dashboard_agent_listen_port"] = free_port()  # another test's Ray may have the usual one
     head["_system_config"] = {"health_check_period_ms": 1000}  # a dead node is noticed sooner
     cluster = Cluster(True, head_node_args=size | head)
     try:
-        second = cluster.add_node(**size)
+        second = cluster.add_node(**size, dashboard_agent_listen_port=free_port())
         print(
             json.dumps({"address": cluster.address, "dashboard": f"http://127.0.0.1:{port}"}),
             flush=True,

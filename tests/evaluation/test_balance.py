@@ -34,7 +34,9 @@ def test_a_question_of_weight_two_counts_as_two():
 
 def test_under_the_weights_each_shortcut_scores_chance_however_miscalibrated():
     views, labels = drawn(20_000, np.random.default_rng(0))
-    weights = balancing_weights([normalised(5 * views[0]), normalised(views[1] / 3)], labels)
+    reversed_ = normalised(np.where(np.isfinite(views[1]), -views[1] / 3, -np.inf))
+    weights = balancing_weights([normalised(5 * views[0]), reversed_], labels)
+    assert (balancing_weights([], labels, cross_fitted=[reversed_]) == 1).all()
     chance = (1 / np.isfinite(views[0]).sum(1)).mean()
     for right in views.argmax(-1) == labels:
         assert right.mean() > chance + 0.08

@@ -8,17 +8,22 @@ from deconfound.evaluation.softmax import fit_mixture
 from deconfound.scoring.arrays import normalised, uniform_like, zero_padded
 
 
-def balancing_weights(unaided: Sequence[np.ndarray], labels: np.ndarray) -> np.ndarray:
+def balancing_weights(
+    unaided: Sequence[np.ndarray], labels: np.ndarray, cross_fitted: Sequence[np.ndarray] = ()
+) -> np.ndarray:
     """Weights each question by chance over the probability that its text gives the right answer.
 
     `unaided` are log-probabilities [questions, options] that saw no context. They are mixed to fit
-    these labels, so that each of them scores about chance under the weights. A weight, which is 1
-    on average, is clipped at the root of the number of questions, so that the clipping's bias
-    shrinks along with the noise.
+    these labels, so that each of them scores about chance under the weights. Those `cross_fitted`
+    on the same labels get no negative share, through which the other folds' labels would leak.
+
+    A weight, which is 1 on average, is clipped at the root of the number of questions, so that the
+    clipping's bias shrinks along with the noise.
     """
-    uniform, right = uniform_like(unaided[0]), (np.arange(len(labels)), labels)
-    shares = fit_mixture(unaided, uniform, labels, nonnegative=len(unaided))
-    prior = normalised(uniform + np.tensordot(shares, zero_padded(np.stack(unaided)), 1))
+    views, right = [*cross_fitted, *unaided], (np.arange(len(labels)), labels)
+    uniform = uniform_like(views[0])
+    shares = fit_mixture(views, uniform, labels, nonnegative=len(cross_fitted))
+    prior = normalised(uniform + np.tensordot(shares, zero_padded(np.stack(views)), 1))
     return np.exp(np.minimum(uniform[right] - prior[right], np.log(len(labels)) / 2))
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Generator, Iterable, Sequence
 from contextlib import AbstractContextManager, closing
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
@@ -24,6 +25,11 @@ from deconfound.runtime.workspace import Entry, Workspace
 
 if TYPE_CHECKING:
     from deconfound.runtime.worker import Worker
+
+
+def _each_alone[T](functions: list[Callable[[Worker], T]], worker: Worker) -> list[T]:
+    """Divides the functions among the workers, each of which runs its own as a team of one."""
+    return worker.map(lambda function: function(worker.alone()), functions)
 
 
 class Engine:
@@ -95,12 +101,9 @@ class Engine:
         """
         if settings.workers > 1 or len(functions) == 1:
             return self.train(lambda worker: [function(worker) for function in functions], settings)
-
-        def share(worker: Worker) -> list[T]:
-            return worker.map(lambda function: function(worker.alone()), list(functions))
-
         workers = self._room_for(settings, len(functions))
-        return self.train(share, settings.model_copy(update={"workers": workers}))
+        side_by_side = settings.model_copy(update={"workers": workers})
+        return self.train(partial(_each_alone, list(functions)), side_by_side)
 
     def _room_for(self, settings: TrainSettings, most: int) -> int:
         """Returns how many such training workers can run at once, up to `most`."""

@@ -11,7 +11,6 @@ from deconfound.data.questions import Question
 from deconfound.evaluation import choices_report as report
 from deconfound.evaluation import shortcuts
 from deconfound.evaluation.abstention import answer_sets
-from deconfound.evaluation.balance import balancing_weights
 from deconfound.evaluation.choices import Answers, Truth, measure
 from deconfound.evaluation.choices_compare import EXAMPLES, by_example
 from deconfound.evaluation.finding import finding
@@ -61,12 +60,12 @@ def evaluate(
     added: Mapping[str, ResultRow] | None = None,
     result: str = "raw",
     sections: Sequence[Section] = (),
-    unaided: Sequence[np.ndarray] = (),
+    weights: np.ndarray | None = None,
 ) -> Outcome:
     """Measures the model's rows and those `added` on a table's questions.
 
     The row `result` gives the predictions. `sections` go between the audit and the examples.
-    `unaided` are all that the rows know without the context, which balanced accuracy weighs away.
+    With `weights`, the rows also get a balanced accuracy.
     """
     rows, questions = model_rows(table) | dict(added or {}), table.questions
     others = extra.conditions | ({"blind": table.blind[None]} if table.has_blind else {})
@@ -77,7 +76,6 @@ def evaluate(
     metrics: dict[str, dict[str, float | None]] = {n: {"accuracy": None, "nll": None} for n in rows}
     if questions[0].answer is not None:
         labels = np.array([question.answer for question in questions])
-        weights = balancing_weights(unaided, labels) if unaided else None
         groups, categories = [q.group for q in questions], [q.category for q in questions]
         truth = Truth(labels, groups, categories, weights)
         metrics = measure(answers, truth)
@@ -86,7 +84,7 @@ def evaluate(
             [] if result == "raw" else report.example_sections(questions, table.full, final.logp)
         )
         sections = [
-            *([report.balance_section(metrics, table.has_blind)] if unaided else []),
+            *([] if weights is None else [report.balance_section(metrics, table.has_blind)]),
             *report.abstention_sections(metrics, answers, truth),
             *report.audit_sections(metrics, answers, questions, result),
             *sections,

@@ -11,6 +11,7 @@ from deconfound.data.folds import cut_folds
 from deconfound.dcvc.familiarity import PROFILE, Profile, distance_notes
 from deconfound.dcvc.trained_on import TRAINED_ON, marks_file
 from deconfound.evaluation.abstention import answer_sets
+from deconfound.evaluation.balance import balancing_weights
 from deconfound.evaluation.choices_compare import EXAMPLES
 from deconfound.evaluation.choices_report import shortcut_section
 from deconfound.evaluation.report import Section
@@ -150,8 +151,11 @@ def _measure(
     sections: Sequence[Section] = (),
     shortcuts: Sequence[np.ndarray] = (),
 ) -> Outcome:
-    rows, unaided = added_rows(decisions, table, extra.shifts), unaided_answers(decisions, table)
-    outcome = evaluate(table, extra, rows, "dcvc", sections, [*unaided, *shortcuts])
+    rows, weights = added_rows(decisions, table, extra.shifts), None
+    if table.questions[0].answer is not None:
+        labels = np.array([question.answer for question in table.questions])
+        weights = balancing_weights(unaided_answers(decisions, table), labels, shortcuts)
+    outcome = evaluate(table, extra, rows, "dcvc", sections, weights)
     outcome.files[_DECONFOUNDED] = _predictions(table, decisions, "deconfounded")
     return outcome
 
