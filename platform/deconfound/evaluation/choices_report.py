@@ -102,7 +102,8 @@ def balance_section(rows: Rows, has_blind: bool) -> Section:
     size = rows["raw"]["balanced_accuracy/effective_size"]
     text = [
         "balanced_accuracy weights each question by how unlikely its right answer is from the text "
-        "alone, so that any shortcut known to these rows scores about chance. Unequal weights cost "
+        "alone, so that any shortcut known to these rows scores about chance. The weights are "
+        "clipped, and the prior's excess over chance shows what that leaves. Unequal weights cost "
         f"precision: these are worth {size:.0f} equally weighted questions. vs_prior is accuracy "
         "less the prior's, and balanced_vs_raw is balanced accuracy less the raw model's."
     ]
