@@ -1,7 +1,7 @@
 """Cuts examples into parts by group (video, image), so that no group is on both sides."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -17,7 +17,7 @@ def choose_groups(groups: Sequence[str], fraction: float, seed: int, purpose: st
     """
     sizes = Counter(groups)
     chosen, count = set(), 0
-    for group in sorted(sizes, key=lambda name: digest(seed, purpose, name)):
+    for group in _in_drawn_order(sizes, seed, purpose):
         if count >= fraction * len(groups):
             break
         chosen.add(group)
@@ -42,7 +42,11 @@ def assign_folds(groups: Sequence[str], count: int, seed: int, purpose: str) -> 
     No fold is empty if there are `count` groups. Row order and labels play no part.
     """
     sizes, totals, fold_of = Counter(groups), [0] * count, {}
-    for group in sorted(sizes, key=lambda name: digest(seed, purpose, name)):
+    for group in _in_drawn_order(sizes, seed, purpose):
         fold_of[group] = smallest = totals.index(min(totals))
         totals[smallest] += sizes[group]
     return np.array([fold_of[group] for group in groups], int)
+
+
+def _in_drawn_order(names: Iterable[str], seed: int, purpose: str) -> list[str]:
+    return sorted(names, key=lambda name: digest(seed, purpose, name))

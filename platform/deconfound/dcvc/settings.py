@@ -12,8 +12,7 @@ from deconfound.settings import ModelName, Settings
 DESCRIPTION = "calibrator.json"
 """The file in a saved calibrator's folder that holds its settings."""
 
-type SavedRow = Literal["dcvc", "deconfounded"]
-SAVED_ROWS: tuple[SavedRow, ...] = ("dcvc", "deconfounded")
+SAVED_ROWS = ("dcvc", "deconfounded")
 """The rows of the table that a saved calibrator can give for new questions."""
 
 

@@ -3,17 +3,17 @@
 import os
 import shutil
 import tempfile
-import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from deconfound import hub, storage
+from deconfound import hub
 from deconfound.errors import DeconfoundError
 from deconfound.runtime import gpu
-from deconfound.runtime.visibility import Probe
+from deconfound.runtime.visibility import Probe, probe
+from deconfound.runtime.workspace import Workspace
 
 _SPARE_BYTES = 2e9
 """What a disk should have left for scratch files and checkpoints."""
@@ -36,13 +36,12 @@ def check_gpu(is_needed: bool) -> Check:
     return Check("ok", gpu.describe() + f", with torch {torch.__version__}.")
 
 
-def check_workspace(probe: Probe) -> Check:
+def check_workspace(drivers: Probe) -> Check:
     """Reads the driver's file in the workspace, and writes one."""
-    file = storage.join(probe.workspace, f".probe-{uuid.uuid4().hex}")
     try:
-        probe.check()
-        storage.write_bytes(file, b"")
-        storage.remove(file)
+        drivers.check()
+        with probe(Workspace(drivers.workspace)):
+            pass
     except (DeconfoundError, OSError) as error:
         return Check("failed", f"{error} Every node must read and write the workspace.")
     return Check("ok", "The workspace can be read and written.")

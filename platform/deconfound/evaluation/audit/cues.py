@@ -63,6 +63,11 @@ def cue_features(questions: Sequence[Question]) -> dict[str, sparse.csr_array]:
     return {cue: matrix[:, repeated_columns(matrix)] for cue, matrix in stacked}
 
 
+def joined_cues(questions: Sequence[Question]) -> sparse.csr_array:
+    """Returns the `cue_features` side by side, for one model of them all."""
+    return sparse.hstack(list(cue_features(questions).values()), "csr")
+
+
 def all_cues(texts: Sequence[str], options: Sequence[Sequence[str]]) -> sparse.csr_array:
     """Returns the cues side by side, in columns that mean the same for any questions.
 

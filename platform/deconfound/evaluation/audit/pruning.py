@@ -13,7 +13,7 @@ from scipy import sparse
 from scipy.optimize import brentq
 
 from deconfound.data.questions import Question
-from deconfound.evaluation.audit.cues import cue_features
+from deconfound.evaluation.audit.cues import joined_cues
 from deconfound.evaluation.audit.picks import Picks
 from deconfound.evaluation.audit.text_model import Labelled, as_logp, fitted_scores, held_out
 from deconfound.evaluation.choices import chosen_shares
@@ -64,7 +64,7 @@ def prune(
 ) -> tuple[Pruning, list[Effect]]:
     """Removes at most the share `budget`, by the text and by the models' `blind` picks."""
     data = Labelled.of(questions)
-    text = sparse.hstack(list(cue_features(questions).values()), "csr")
+    text = joined_cues(questions)
     judges = data.folds(_JUDGE_FOLDS, seed) == 0
     priors = {name: own["blind"] for name, own in models.items() if "blind" in own}
     pruning = _choose(text, list(priors.values()), data, ~judges, budget, seed)

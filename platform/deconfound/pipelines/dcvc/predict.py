@@ -48,9 +48,8 @@ def predict_frame(model: Calibrator, frame: Any) -> Any:
         raise InputError(f"The input has no column `{missing[0]}`. Add it.")
     asked = frame["question"], frame["options"], frame["logits_full"], frame.get("logits_blind")
     answers = frame[[]]
-    for row, prefix in (("dcvc", ""), ("deconfounded", "deconfounded_"))[
-        : 1 + bool(model.evidence)
-    ]:
+    prefixes = {"dcvc": ""} | ({"deconfounded": "deconfounded_"} if model.evidence else {})
+    for row, prefix in prefixes.items():
         found = model.predict(*asked, row=row)
         pairs = zip(found, frame["options"], strict=True)
         trimmed = [own[: len(options)].tolist() for own, options in pairs]

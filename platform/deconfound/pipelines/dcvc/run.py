@@ -94,17 +94,14 @@ def run(plan: DcvcPlan, engine: Engine) -> Outcome:
 
 def train_calibrators(trainings: Sequence[DcvcTraining], engine: Engine) -> list[Trained]:
     """Does the trainings on the engine's workers, but for those that the workspace has whole."""
-
-    def is_whole(trained: Trained) -> bool:
-        return trained.is_whole(engine.workspace)
-
     entries = [training.locate() for training in trainings]
-    todo = [
-        i for i, entry in enumerate(entries) if not ((kept := entry.result()) and is_whole(kept))
+    missing = [
+        partial(_on_worker, training)
+        for training, entry in zip(trainings, entries, strict=True)
+        if not ((kept := entry.result()) and kept.is_whole(engine.workspace))
     ]
-    if todo:
-        functions = [partial(_on_worker, trainings[i]) for i in todo]
-        engine.train_each(functions, trainings[0].recipe.train)
+    if missing:
+        engine.train_each(missing, trainings[0].recipe.train)
     return [entry.finished() for entry in entries]
 
 

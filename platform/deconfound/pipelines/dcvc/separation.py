@@ -35,17 +35,18 @@ def separate(training: DcvcTraining, worker: Worker) -> Separation:
     key = _store_prior(training, steps, network)
     prior = cross_fitted_terms(training.workspace, key)
     vcda = training.vcda.model_copy(update={} if training.uses_blind else {"prior_scale": 0.0})
-    virtual, fits = Virtual.none(examples.full.shape[1]), list[EvidenceFit]()
-    for number in range(1 + training.vcda.rounds):
-        if fits:
-            both, seed = (
-                prior + fits[-1].head.terms(examples.full.shape),
-                [training.recipe.seed, number],
-            )
-            virtual, _ = augment(examples, both, ON_LOGP, vcda, seed)
+    shape = examples.full.shape
+
+    def fitted(virtual: Virtual) -> EvidenceFit:
         head = fit_evidence(examples, prior, virtual)
-        measured = _on_holdout(examples, prior + head.terms(examples.full.shape))
-        fits.append(EvidenceFit(head, measured, len(virtual.origins)))
+        measured = _on_holdout(examples, prior + head.terms(shape))
+        return EvidenceFit(head, measured, len(virtual.origins))
+
+    fits = [fitted(Virtual.none(shape[1]))]
+    for number in range(1, vcda.rounds + 1):
+        both = prior + fits[-1].head.terms(shape)
+        virtual, _ = augment(examples, both, ON_LOGP, vcda, [training.recipe.seed, number])
+        fits.append(fitted(virtual))
     separation = Separation(network, key, _on_holdout(examples, prior), fits)
     return worker.gather(separation)[0]  # machines may round differently, and must choose alike
 

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
-from scipy import sparse
 
 from deconfound.data import faults
 from deconfound.data.groups import marks
@@ -12,7 +11,7 @@ from deconfound.data.question_sets import arrange
 from deconfound.data.question_settings import QuestionData
 from deconfound.data.questions import Question
 from deconfound.errors import InputError
-from deconfound.evaluation.audit.cues import cue_features
+from deconfound.evaluation.audit.cues import joined_cues
 from deconfound.evaluation.audit.text_model import Labelled, held_out
 from deconfound.pipelines.choices.plan import ChoiceJob, ScoringPlan, plan_scoring, read_data
 from deconfound.pipelines.choices.scores import ScoreTable, score
@@ -66,5 +65,4 @@ def score_transfer(name: str, plan: ScoringPlan, own: ScoringPlan, engine: Engin
 
 def own_shortcuts(questions: Sequence[Question]) -> np.ndarray:
     """Returns what a data set's own text gives away, which a prior from elsewhere does not know."""
-    cues = sparse.hstack(list(cue_features(questions).values()), "csr")
-    return held_out(cues, Labelled.of(questions), seed=0)
+    return held_out(joined_cues(questions), Labelled.of(questions), seed=0)
