@@ -18,8 +18,8 @@ from deconfound.data.question_sets import read_file
 from deconfound.data.question_settings import QuestionData
 from deconfound.data.questions import Context
 from deconfound.scoring import forward
-from deconfound.scoring.letters import ModelScorer
 from deconfound.scoring.loading import load_model
+from deconfound.scoring.model_scorer import ModelScorer
 from deconfound.scoring.prompt import Ask, Material, passage, read_material
 from deconfound.scoring.settings import ScorerSettings
 from testbed import tiny_models

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from deconfound.scoring import forward
-from deconfound.scoring.letters import ModelScorer
+from deconfound.scoring.model_scorer import ModelScorer
 from deconfound.scoring.prompt import Ask, Material, passage
 
 

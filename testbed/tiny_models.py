@@ -217,6 +217,8 @@ FAMILIES = {
     "smolvlm": _smolvlm,
     "qwen2_audio": _qwen2_audio,
     "llama": partial(_causal, hf.LlamaConfig, **_TEXT),
+    "qwen2": partial(_causal, hf.Qwen2Config, **_TEXT),
+    "qwen3": partial(_causal, hf.Qwen3Config, **_TEXT, head_dim=16),
     "mistral": partial(_causal, hf.MistralConfig, **_TEXT, sliding_window=16),
     "gpt2": partial(_causal, hf.GPT2Config, n_embd=32, n_layer=2, n_head=2, initializer_range=0.2),
     "mpt": partial(_causal, hf.MptConfig, d_model=32, n_layers=2, n_heads=2, initializer_range=0.2),

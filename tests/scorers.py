@@ -5,8 +5,8 @@ from PIL import Image
 
 from deconfound import hub
 from deconfound.data.media.video import Clip
-from deconfound.scoring.letters import ModelScorer
 from deconfound.scoring.loading import load_model
+from deconfound.scoring.model_scorer import ModelScorer
 from deconfound.scoring.prompt import Ask, Material
 from deconfound.scoring.settings import ScorerSettings
 

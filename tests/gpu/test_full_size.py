@@ -11,7 +11,7 @@ import transformers as hf
 
 from deconfound.data.media.video import Clip
 from deconfound.scoring import lora
-from deconfound.scoring.letters import ModelScorer
+from deconfound.scoring.model_scorer import ModelScorer
 from deconfound.scoring.prompt import Material
 from deconfound.scoring.recompute import recompute_layers
 from deconfound.scoring.settings import LoraSettings, ScorerSettings

@@ -153,6 +153,8 @@ def _entry(
     """Locates this sweep's trials. With other scores to learn from, it is another sweep."""
     settings, explicit = job.model_dump(mode="json"), job.model_dump(exclude_defaults=True)
     for section, key in method_of(job).keys_since_format_1:
+        if settings.get(section) is None:
+            continue
         if key and key not in explicit.get(section, {}):
             settings[section].pop(key, None)
         if not settings[section]:

@@ -134,11 +134,16 @@ class Engine:
         self.report(Step(stage.title, len(errors), total))
         with closing(self._compute(stage, stage.units(sorted(missing.values())))) as shards:
             for shard in shards:
+                has_failed = any(error and key not in errors for key, error in shard.items())
                 errors |= shard
                 self.report(Step(stage.title, len(errors), total))
-                if any(shard.values()):
+                if has_failed:
                     stage.check([errors.get(key, "") for key in stage.keys])
 
     def _compute(self, stage: Extraction, units: Sequence[Unit]) -> Generator[dict[str, str]]:
-        write = ShardWriter(stage.build(self._device(stage.resources)), stage.entry, stage.schema)
-        yield from map(write, make_shards(units, stage.shard_rows, workers=1))
+        device = "cpu" if stage.is_client else self._device(stage.resources)
+        write = ShardWriter(stage.build(device), stage.entry, stage.schema)
+        if stage.is_client:
+            yield from write.stream(units, stage.shard_rows)
+        else:
+            yield from map(write, make_shards(units, stage.shard_rows, 1, stage.kinship))

@@ -1,8 +1,10 @@
 """The extraction stage of every method: rows by key, computed in shards and stored as Parquet."""
 
+import os
+import time
 import uuid
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Hashable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from itertools import islice
@@ -18,8 +20,9 @@ from deconfound.runtime.settings import Resources
 from deconfound.runtime.workspace import Entry
 
 _LOADING_THREADS = 2
-_LOADED_AHEAD = 4
 _MOST_SHARDS = 4000
+_SAVING_SECONDS = 0.5
+_MOST_CLIENT_THREADS = 16
 OUTCOME = pa.schema({"key": pa.string(), "error": pa.string(), "retry": pa.bool_()})
 """The columns of every row. `error` is "" if there is none. `retry` is true for an error that may
 pass, false for one that cannot, and null where the stage's `stale` decides."""
@@ -69,6 +72,11 @@ class Extraction:
     """Rows in a shard, which is the most work that a fault can lose."""
     stale: Callable[[pa.Table], Sequence[int]] = lambda rows: ()
     """Given the stored rows in the keys' order, the positions of those to compute again."""
+    kinship: Callable[[Any], Hashable | None] = lambda unit: None
+    """Neighbouring units for which this is equal, and not None, stay in one shard."""
+    is_client: bool = False
+    """Its rows are a server's answers. The job's own process asks for them, and stores each one as
+    it comes."""
 
     @property
     def schema(self) -> pa.Schema:
@@ -88,21 +96,51 @@ class ShardWriter:
 
     def __call__(self, units: Sequence[Unit]) -> dict[str, str]:
         """Compute and store a shard. Returns each key's error."""
-        failed: list[dict[str, Any]] = []
-        rows = [{"error": "", **row} for row in self._extractor.compute(self._load(units, failed))]
-        rows += failed
+        rows = list(self._rows(units, _LOADING_THREADS))
         if sorted(row["key"] for row in rows) != sorted(key for u in units for key in u.keys):
             raise DeconfoundError(f"{type(self._extractor).__name__} did not give one row a key.")
-        table = pa.Table.from_pylist(rows, self._schema)
-        _write_shard(self._entry, f"{uuid.uuid4().hex}.parquet", table)
+        return self._store(uuid.uuid4().hex, rows)
+
+    def stream(self, units: Sequence[Unit], shard_rows: int) -> Generator[dict[str, str]]:
+        """Computes all the units with no pause between shards, and yields errors by key.
+
+        A shard is written again as it grows, and once more if the work is stopped.
+        """
+        most = max(shard_rows, sum(len(unit.keys) for unit in units) // _MOST_SHARDS)
+        name, rows, saved = uuid.uuid4().hex, [], time.monotonic()
+        try:
+            for row in self._rows(units, min(os.process_cpu_count() or 1, _MOST_CLIENT_THREADS)):
+                rows.append(row)
+                if len(rows) >= most or time.monotonic() - saved > _SAVING_SECONDS:
+                    errors, saved = self._store(name, rows), time.monotonic()
+                    if len(rows) >= most:
+                        name, rows = uuid.uuid4().hex, []
+                    yield errors
+        finally:
+            errors = self._store(name, rows) if rows else {}
+        if errors:
+            yield errors
+
+    def _store(self, name: str, rows: list[dict[str, Any]]) -> dict[str, str]:
+        _write_shard(self._entry, f"{name}.parquet", pa.Table.from_pylist(rows, self._schema))
         return {row["key"]: row["error"] for row in rows}
 
-    def _load(self, units: Sequence[Unit], failed: list[dict[str, Any]]) -> Iterator[Any]:
+    def _rows(self, units: Sequence[Unit], threads: int) -> Iterator[dict[str, Any]]:
+        failed: list[dict[str, Any]] = []
+        for row in self._extractor.compute(self._load(units, failed, threads)):
+            yield {"error": "", **row}
+            while failed:
+                yield failed.pop(0)
+        yield from failed
+
+    def _load(
+        self, units: Sequence[Unit], failed: list[dict[str, Any]], count: int
+    ) -> Iterator[Any]:
         waiting = iter(units)
         ahead: deque[tuple[Unit, Future[Any]]] = deque()
-        with ThreadPoolExecutor(_LOADING_THREADS) as threads:
+        with ThreadPoolExecutor(count) as threads:
             while True:
-                for unit in islice(waiting, _LOADED_AHEAD - len(ahead)):
+                for unit in islice(waiting, 2 * count - len(ahead)):
                     ahead.append((unit, threads.submit(self._extractor.load, unit)))
                 if not ahead:
                     return
@@ -113,7 +151,12 @@ class ShardWriter:
                     failed.extend({"key": key, "error": str(error)} for key in unit.keys)
 
 
-def make_shards(units: Sequence[Unit], shard_rows: int, workers: int) -> list[list[Unit]]:
+def make_shards(
+    units: Sequence[Unit],
+    shard_rows: int,
+    workers: int,
+    kinship: Callable[[Any], Hashable | None] = lambda unit: None,
+) -> list[list[Unit]]:
     """Groups whole units into shards.
 
     For several workers the last ones shrink, so that all end together.
@@ -123,7 +166,8 @@ def make_shards(units: Sequence[Unit], shard_rows: int, workers: int) -> list[li
     shards: list[list[Unit]] = []
     room = 0
     for unit in units:
-        if room <= 0:
+        is_kin = shards and (kin := kinship(unit)) is not None and kin == kinship(shards[-1][-1])
+        if room <= 0 and not is_kin:
             shards.append([])
             room = most if workers == 1 else min(most, left // (4 * workers))
         shards[-1].append(unit)

@@ -26,7 +26,9 @@ class Display:
         )
         self._bar = self._bars.add_task("", visible=False, status="")
         self._first: Step | None = None
-        self._started = self._logged = 0.0
+        self._paced: Step | None = None
+        """The first step with work done. The time left is judged from there, after start-up."""
+        self._logged = 0.0
 
     def __enter__(self) -> Display:
         if not self._bars.disable:
@@ -52,12 +54,15 @@ class Display:
     def _show(self, step: Step) -> None:
         now = step.time
         if self._first is None or self._first.title != step.title:
-            self._first, self._started, self._logged = step, now, now
+            self._first, self._paced, self._logged = step, None, now
+        elif self._paced is None:
+            self._paced = step
         finished = step.done >= step.total
         status = f"{step.done}/{step.total}"
-        if step.done > self._first.done and now > self._started:
-            rate = (step.done - self._first.done) / (now - self._started)
-            seconds = now - self._started if finished else (step.total - step.done) / rate
+        since = self._first if finished else self._paced
+        if since and step.done > since.done and now > since.time:
+            rate = (step.done - since.done) / (now - since.time)
+            seconds = now - since.time if finished else (step.total - step.done) / rate
             status += f", {rate:.2f}/s, {timedelta(seconds=round(seconds))}"
             status += "" if finished else " left"
         self._bars.update(

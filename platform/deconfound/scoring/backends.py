@@ -3,10 +3,12 @@
 from deconfound.hub import ModelCheck
 from deconfound.scoring.own_class import ClassScorer
 from deconfound.scoring.scorer import Scorer
+from deconfound.scoring.server.scorer import ServerScorer
 from deconfound.scoring.settings import ScorerSettings
 from deconfound.scoring.transformers_model import TransformersScorer
+from deconfound.scoring.vllm_model import VllmScorer
 
-BACKENDS: list[type[Scorer]] = [ClassScorer, TransformersScorer]
+BACKENDS: list[type[Scorer]] = [ServerScorer, ClassScorer, VllmScorer, TransformersScorer]
 """They are asked in this order, and the last takes whatever is left."""
 
 

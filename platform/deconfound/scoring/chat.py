@@ -12,16 +12,16 @@ import torch
 from PIL import Image
 from transformers.video_utils import VideoMetadata
 
+from deconfound.data.media.video import Clip
 from deconfound.data.questions import LETTERS
 from deconfound.errors import InputError
-from deconfound.scoring.prompt import SUBTITLES_LABEL, Ask, Material, passage, wording
+from deconfound.scoring.letters import spellings
+from deconfound.scoring.prompt import Ask, Material, cut_at, cut_points, passage, spaced, wording
 from deconfound.scoring.settings import ScorerSettings
 
 _NO_LIMIT = 10**8
 _LARGEST_STEP = 64
 _OPEN_REASONING = re.compile(r"(?:<([\w:]*(?:think|thinking|reasoning))>|\[(THINK)\])\s*\Z")
-# Where a passage may be cut: after a word, or after any character of a script without spaces.
-_PIECE = re.compile(r"[^\s\u0e00-\u0eff\u2e80-\U0010ffff]{1,40}|\S")
 _MOST_PIECES_A_TOKEN = 8
 
 
@@ -39,6 +39,12 @@ class Prompts:
     """The rest of each prompt's token ids."""
     shown: float
     """The share of the passage that they hold."""
+
+    @property
+    def ids(self) -> list[list[int]]:
+        """Returns each whole prompt's token ids."""
+        beginning = self.shared["input_ids"][0].tolist()
+        return [beginning + tail for tail in self.tails]
 
 
 class Chat:
@@ -66,7 +72,7 @@ class Chat:
         found = []
         for letter in LETTERS:
             ids = {vocabulary[letter]} if letter in vocabulary else set()
-            for spelling in (letter, f" {letter}"):
+            for spelling in spellings(letter):
                 encoded = self.tokenizer.encode(spelling, add_special_tokens=False)
                 if len(encoded) == 1 and encoded[0] != self.tokenizer.unk_token_id:
                     ids.add(encoded[0])
@@ -81,7 +87,7 @@ class Chat:
         if opened := _OPEN_REASONING.search(prompt):  # else the next token would be a thought
             prompt += f"\n</{opened[1]}>\n\n" if opened[1] else f"[/{opened[2]}]"
         prefix = self._settings.answer_prefix
-        return prompt + (" " if prefix and not prompt[-1].isspace() else "") + prefix
+        return prompt + spaced(prefix, after=prompt)
 
     @property
     def opens_reasoning(self) -> bool:
@@ -119,29 +125,24 @@ class Chat:
 
     def inputs(self, material: Material, text: str) -> dict[str, torch.Tensor]:
         """Returns one whole prompt, as the processor gives it."""
-        media: dict[str, Any] = {}
-        images = material.images
-        if (clip := material.clip) and self._takes_video:
-            metadata = VideoMetadata(
-                total_num_frames=max(1, round(clip.duration * clip.rate)),
-                fps=clip.rate,
-                duration=clip.duration,
-                frames_indices=[round(second * clip.rate) for second in clip.seconds],
-            )
-            media = {
+        clip, images = self.pictures(material)
+        media: dict[str, Any] = {"images": [images]} if images else {}
+        if clip:
+            metadata = [VideoMetadata(**clip.timing)]
+            media |= {
                 "videos": [clip.frames],
-                "video_metadata": [metadata],
+                "video_metadata": metadata,
                 "do_sample_frames": False,
             }
-        elif clip:
-            images = [*map(Image.fromarray, clip.frames), *images]
-        if images:
-            media["images"] = [images]
         if material.audio is not None:
             media["audio"] = [material.audio]
         adds = self._adds_special_tokens(text)
         made = self._processor(text=[text], **media, add_special_tokens=adds, return_tensors="pt")
         return dict(made)
+
+    def pictures(self, material: Material) -> tuple[Clip | None, list[Image.Image]]:
+        """Returns the video and the images that this model is shown."""
+        return material.pictures(self._takes_video)
 
     def encode(self, material: Material, asks: Sequence[Ask]) -> list[Prompts]:
         """Returns the prompts, without those that leave no room for any of their context.
@@ -151,7 +152,7 @@ class Chat:
         """
         whole = passage(material)
         texts = [self.render(material, whole, ask) for ask in asks]
-        ids = self._ids(texts)
+        ids = self.token_ids(texts)
         first = self.inputs(material, texts[0])
         media_tokens = first["input_ids"].shape[1] - len(ids[0])
         by_room = defaultdict(list)
@@ -159,7 +160,7 @@ class Chat:
             if media_tokens + len(ids[i]) <= self.limit:
                 by_room[_NO_LIMIT].append(i)
                 continue
-            bare = media_tokens + len(self._ids([self.render(material, "", ask)])[0])
+            bare = media_tokens + len(self.token_ids([self.render(material, "", ask)])[0])
             if (room := self.limit - bare) >= 0:
                 by_room[_rounded_down(room)].append(i)
         groups = []
@@ -177,7 +178,7 @@ class Chat:
         self, inputs: dict[str, torch.Tensor], texts: list[str]
     ) -> tuple[dict[str, torch.Tensor], list[list[int]]]:
         """Cut the first prompt's inputs where the prompts' tokens begin to differ."""
-        ids = self._ids(texts)
+        ids = self.token_ids(texts)
         low, high = min(ids), max(ids)
         common = next(
             (i for i, (a, b) in enumerate(zip(low, high, strict=False)) if a != b), len(low)
@@ -195,16 +196,15 @@ class Chat:
         tokens.
         """
         text = passage(material)
-        pieces = islice(_PIECE.finditer(text), _MOST_PIECES_A_TOKEN * room)
-        ends = [0, *(piece.end() for piece in pieces)]
+        ends = [0, *islice(cut_points(text), _MOST_PIECES_A_TOKEN * room)]
 
         def length(end: int) -> int:
-            return len(self._ids([self.render(material, text[:end], ask)])[0])
+            return len(self.token_ids([self.render(material, text[:end], ask)])[0])
 
-        kept = text[: ends[bisect_right(ends, length(0) + room, lo=1, key=length) - 1]]
-        return kept.removesuffix(SUBTITLES_LABEL).rstrip()
+        return cut_at(text, ends[bisect_right(ends, length(0) + room, lo=1, key=length) - 1])
 
-    def _ids(self, texts: list[str]) -> list[list[int]]:
+    def token_ids(self, texts: list[str]) -> list[list[int]]:
+        """Tokenises rendered prompts, with each medium still one placeholder."""
         return self.tokenizer(
             texts, add_special_tokens=self._adds_special_tokens(texts[0])
         ).input_ids
@@ -217,13 +217,14 @@ class Chat:
 
     @property
     def _takes_video(self) -> bool:
-        return getattr(self._processor, "video_processor", None) is not None
+        has_video = getattr(self._processor, "video_processor", None) is not None
+        return has_video and self._settings.frames_as != "images"
 
     def _kinds(self, material: Material) -> list[str]:
-        kinds = []
-        if material.clip:
-            kinds += ["video"] if self._takes_video else ["image"] * len(material.clip.frames)
-        return kinds + ["image"] * len(material.images) + ["audio"] * (material.audio is not None)
+        has_clip = bool(material.clip and self._takes_video)
+        frames = len(material.clip.frames) if material.clip and not has_clip else 0
+        images = ["image"] * (frames + len(material.images))
+        return ["video"] * has_clip + images + ["audio"] * (material.audio is not None)
 
 
 def _rounded_down(room: int) -> int:

@@ -1,13 +1,17 @@
 """Scoring as an extraction stage: a row for each prompt, and a unit of work for each context."""
 
+import threading
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cache, lru_cache, partial
 from itertools import batched
+from operator import itemgetter
 from typing import Any
 
 import pyarrow as pa
 
+from deconfound.data.media.video import Clip, read_video
 from deconfound.data.questions import Context
 from deconfound.scoring.media_keys import MediaKeys
 from deconfound.scoring.prompt import Ask, read_material
@@ -23,11 +27,16 @@ COLUMNS = pa.schema(
         "is_plain": pa.bool_(),
         "precision": pa.string(),
         "shown": pa.float64(),
+        "bounded": pa.int64(),
+        "reply": pa.string(),
+        "choice": pa.int64(),
     }
 )
-"""`shown` is the share of the passage that fitted. It is null in rows that release 0.1 stored."""
+"""`shown` is the share of the passage that fitted. It is null in rows that release 0.1 stored.
+A row has `reply` and `choice` in the place of `logp` where a server gave no probabilities."""
 BLIND = Context()
-_TEXT_PROMPTS_TOGETHER = 32
+_TEXT_PROMPTS_TOGETHER, _BLIND_PROMPTS_TOGETHER = 32, 4
+_CLIPS_KEPT = 4
 
 type Request = tuple[Context, Ask]
 
@@ -54,43 +63,76 @@ class ScoringUnit:
         return next(iter(self.context.files), repr(self.asks[0].question[:40]))
 
 
+def shown_pixels(unit: ScoringUnit) -> Hashable | None:
+    """Returns what is equal for the units that show one clip or picture, in whatever way."""
+    own = unit.context
+    return (own.video, own.start, own.end, own.images) if own.video or own.image else None
+
+
 def scoring_units(requests: Sequence[Request], keys: Sequence[str]) -> list[ScoringUnit]:
-    """Makes a unit of each context with media, and batches of prompts with text alone, such as
-    blind ones.
+    """Makes a unit of each context with media, and batches of prompts with text alone.
+
+    The units of one clip are neighbours, so that its frames are decoded and encoded once. Blind
+    prompts, which cost less, are spread among the others, so that the work has an even pace.
     """
     by_context = defaultdict(list)
     for i, (context, _) in enumerate(requests):
         by_context[context].append(i)
-    units = []
+    by_pixels = defaultdict[Hashable, list[ScoringUnit]](list)
     for context, members in by_context.items():
+        if context == BLIND:  # neighbours then begin alike
+            members.sort(key=lambda i: (requests[i][1].question, requests[i][1].options))
         has_media = context.video or context.image or context.audio
-        size = len(members) if has_media else _TEXT_PROMPTS_TOGETHER
-        for part in batched(members, size, strict=False):
-            units.append(
-                ScoringUnit(context, [requests[i][1] for i in part], [keys[i] for i in part])
-            )
-    return units
+        size = _BLIND_PROMPTS_TOGETHER if context == BLIND else _TEXT_PROMPTS_TOGETHER
+        for part in batched(members, len(members) if has_media else size, strict=False):
+            unit = ScoringUnit(context, [requests[i][1] for i in part], [keys[i] for i in part])
+            by_pixels[shown_pixels(unit) or part].append(unit)
+    kinds = defaultdict[tuple[bool, bool], list[list[ScoringUnit]]](list)
+    for family in by_pixels.values():
+        family.sort(key=lambda unit: (unit.context.view or "", unit.context.shuffle or 0))
+        kinds[bool(shown_pixels(family[0])), family[0].context == BLIND].append(family)
+    paced = [(i / len(own), family) for own in kinds.values() for i, family in enumerate(own)]
+    return [unit for _, family in sorted(paced, key=itemgetter(0)) for unit in family]
 
 
 class ScoringExtractor:
-    """Decodes each unit's context, and turns a scorer's outcomes into rows of `COLUMNS`."""
+    """Decodes each unit's context, and turns a scorer's answers into rows of `COLUMNS`."""
 
     def __init__(self, scorer: Scorer, gpus: float, device: str) -> None:
         self._frames, self._scorer = scorer.settings.frames, scorer.load(device, gpus)
+        self._finding = threading.Lock()
+        self._decoder = lru_cache(_CLIPS_KEPT)(
+            lambda *arguments: (threading.Lock(), cache(partial(read_video, *arguments)))
+        )
+
+    def _decode(self, *arguments: Any) -> Clip:
+        """Returns a recent clip again. A thread that wants one under way waits for it."""
+        with self._finding:
+            decoding, decode = self._decoder(*arguments)
+        with decoding:
+            clip = decode()
+        return replace(clip, frames=clip.frames.copy())  # a user's scorer may draw on them
 
     def load(self, unit: ScoringUnit) -> tuple[ScoringUnit, list[str], Any]:
         """Returns the unit, the names of the inputs that it has, and its encoded prompts."""
-        material = read_material(unit.context, self._frames)
+        material = read_material(unit.context, self._frames, self._decode)
         return unit, material.inputs, self._scorer.encode(material, unit.asks)
 
     def compute(
         self, loaded: Iterator[tuple[ScoringUnit, list[str], Any]]
     ) -> Iterator[dict[str, Any]]:
         """Yields a row for each prompt."""
-        for unit, inputs, encoded in loaded:
-            for key, score in zip(unit.keys, self._scorer.score(encoded), strict=True):
-                if isinstance(score, Failure):
-                    yield {"key": key, "error": score.message, "retry": not score.is_final}
-                else:
-                    known = {"inputs": inputs, "precision": self._scorer.precision}
-                    yield {"key": key, "is_cut": score.is_cut, **known, **vars(score)}
+        begun: list[tuple[list[str], list[str]]] = []
+
+        def contexts() -> Iterator[Any]:
+            for unit, inputs, encoded in loaded:
+                begun.append((unit.keys, inputs))
+                yield encoded
+
+        for number, position, answer in self._scorer.stream(contexts()):
+            key, inputs = begun[number][0][position], begun[number][1]
+            if isinstance(answer, Failure):
+                yield {"key": key, "error": answer.message, "retry": not answer.is_final}
+            else:
+                known = {"inputs": inputs, "precision": self._scorer.precision}
+                yield {"key": key, "is_cut": answer.shown < 1, **known, **vars(answer)}

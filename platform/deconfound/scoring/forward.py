@@ -1,14 +1,12 @@
-"""Next-token logits for many prompts: on one shared context, in padded batches, or one by one."""
+"""Next-token logits from a model's own forward pass: one by one, or in padded batches."""
 
 import copy
 import inspect
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
-from itertools import accumulate
 from typing import Any
 
 import torch
-from transformers.cache_utils import DynamicLayer
 
 from deconfound.devices import to_device
 
@@ -23,53 +21,26 @@ def plain_logits(model: Any, inputs: Inputs) -> torch.Tensor:
     arguments = on_model(model, inputs)
     if model.config.is_encoder_decoder:
         arguments["decoder_input_ids"] = _decoder_start(model, 1)
-    return model(**arguments, **_keeping(model, 1), use_cache=False).logits[:, -1]
+    return model(**arguments, **keeping(model, 1), use_cache=False).logits[:, -1]
 
 
-def shared_context_logits(
-    model: Any, shared: Inputs, tails: Sequence[list[int]], budget: int
-) -> torch.Tensor:
-    """Returns a causal model's logits, [tails, vocabulary], running the common beginning once.
-
-    Tails are laid end to end, up to `budget` tokens a pass, each seeing the beginning and itself.
-    So there is no padding, and the beginning's keys and values are never copied.
-    """
-    inner = getattr(model, "model", model)
-    if hasattr(inner, "rope_deltas"):
-        inner.rope_deltas = None  # left over from the last video
-    length = shared["input_ids"].shape[1]
-    past = model(**on_model(model, shared), **_keeping(model, 1), use_cache=True).cache
-    if any(type(layer) is not DynamicLayer for layer in past.layers):
-        # Sliding windows and recurrent states cannot be masked or wound back.
-        rows = [torch.tensor([tail], device=model.device) for tail in tails]
-        steps = (model(ids, cache=copy.deepcopy(past), **_keeping(model, 1)) for ids in rows)
-        return torch.cat([step.logits[:, -1] for step in steps])
+def run_beginning(model: Any, beginning: Inputs) -> tuple[Any, int]:
+    """Runs what prompts share, and returns its cache and the position of the next token."""
+    output = model(**on_model(model, beginning), **keeping(model, 1), use_cache=True)
     # With multi-axis positions (Qwen-VL), a video takes up fewer positions than tokens.
-    shift = getattr(inner, "rope_deltas", None)
-    start = length + (0 if shift is None else int(shift))
-    logits = []
-    for pack in packs(tails, budget):
-        sizes = torch.tensor([len(tail) for tail in pack], device=model.device)
-        ends = sizes.cumsum(0)
-        owner = torch.repeat_interleave(sizes)
-        offset = torch.arange(len(owner), device=model.device) - (ends - sizes)[owner]
-        hidden = (owner[:, None] != owner) | (offset[:, None] < offset)
-        mask = torch.zeros(len(owner), length + len(owner), dtype=model.dtype, device=model.device)
-        mask[:, length:].masked_fill_(hidden, torch.finfo(model.dtype).min)
-        # A list, since the states of a model that is spread out end up on another GPU.
-        last = [end - 1 for end in accumulate(map(len, pack))]
-        kept = _keeping(model, last)
-        output = model(
-            input_ids=torch.tensor([[t for tail in pack for t in tail]], device=model.device),
-            attention_mask=mask[None, None],
-            position_ids=(start + offset)[None],
-            cache=past,
-            use_cache=True,
-            **kept,
-        )
-        logits.append(output.logits[0] if kept else output.logits[0, last])
-        past.crop(-len(owner))
-    return torch.cat(logits)
+    shift = getattr(getattr(model, "model", model), "rope_deltas", None)
+    return output.cache, beginning["input_ids"].shape[1] + (0 if shift is None else int(shift))
+
+
+def branching_logits(model: Any, beginning: Inputs, tails: Sequence[list[int]]) -> torch.Tensor:
+    """Returns [tails, vocabulary], each tail from its own copy of the beginning's cache.
+
+    It is for sliding windows and recurrent states, which cannot be masked or wound back.
+    """
+    past, _ = run_beginning(model, beginning)
+    rows = [torch.tensor([tail], device=model.device) for tail in tails]
+    steps = (model(ids, cache=copy.deepcopy(past), **keeping(model, 1)) for ids in rows)
+    return torch.cat([step.logits[:, -1] for step in steps])
 
 
 def encoder_decoder_logits(model: Any, prompts: Sequence[list[int]], budget: int) -> torch.Tensor:
@@ -79,7 +50,7 @@ def encoder_decoder_logits(model: Any, prompts: Sequence[list[int]], budget: int
     """
     order = sorted(range(len(prompts)), key=lambda i: len(prompts[i]))
     logits = []
-    for pack in packs([prompts[i] for i in order], budget):
+    for pack in packs([prompts[i] for i in order], 2 * budget):
         rows = [torch.tensor(ids) for ids in pack]
         ids = torch.nn.utils.rnn.pad_sequence(rows, True, -1).to(model.device)
         start = _decoder_start(model, len(pack))
@@ -89,7 +60,9 @@ def encoder_decoder_logits(model: Any, prompts: Sequence[list[int]], budget: int
 
 
 def on_model(model: Any, inputs: Inputs) -> dict[str, torch.Tensor]:
-    """Moves a processor's tensors to the model's device, and floating ones to its type."""
+    """Readies a processor's tensors for a new pass: on the model's device, and in its type."""
+    if hasattr(inner := getattr(model, "model", model), "rope_deltas"):
+        inner.rope_deltas = None  # Qwen-VL's, left over from the last video
     return {
         name: to_device(value, model.device).to(
             model.dtype if value.is_floating_point() else value.dtype
@@ -116,7 +89,7 @@ def _decoder_start(model: Any, count: int) -> torch.Tensor:
     return torch.full((count, 1), token, device=model.device)
 
 
-def _keeping(model: Any, positions: int | list[int]) -> dict[str, Any]:
+def keeping(model: Any, positions: int | list[int]) -> dict[str, Any]:
     """Asks for logits at `positions` alone, if the model can give that."""
     return {"logits_to_keep": positions} if _can_keep(model.__class__) else {}
 

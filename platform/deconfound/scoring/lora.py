@@ -13,7 +13,7 @@ from peft import LoraConfig, inject_adapter_in_model
 from deconfound import storage
 from deconfound.data.questions import Context
 from deconfound.errors import MediaError
-from deconfound.scoring.letters import ModelScorer
+from deconfound.scoring.model_scorer import ModelScorer
 from deconfound.scoring.prompt import Ask, read_material
 from deconfound.scoring.recompute import recompute_layers
 from deconfound.scoring.settings import LoraSettings

@@ -3,7 +3,7 @@
 import importlib
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Self, override
 
@@ -15,7 +15,7 @@ from deconfound.hub import ModelCheck
 from deconfound.scoring.arrays import normalised
 from deconfound.scoring.inputs import MEDIA
 from deconfound.scoring.prompt import Ask, Material
-from deconfound.scoring.scorer import Failure, LoadedScorer, Score, Scorer
+from deconfound.scoring.scorer import Failure, LoadedScorer, Placed, Score, Scorer
 from deconfound.scoring.settings import Input, ScorerSettings
 
 _imported_sources: dict[str, str] = {}
@@ -41,11 +41,8 @@ class ClassScorer(Scorer):
         """Imports the class, and makes no instance of it."""
         if not module_of_class(settings.model):
             return None
-        for key in ("lora", "processor"):
-            if getattr(settings, key):
-                raise InputError(
-                    f"scorer.{key} needs a transformers model as scorer.model. Remove it."
-                )
+        keys = ("lora", "processor", "engine", "options", "frames_as")
+        settings.refuse(keys, "needs a transformers model as scorer.model")
         return cls._of(settings, *_import_class(settings.model))
 
     @classmethod
@@ -87,16 +84,19 @@ class ClassScorer(Scorer):
 
 
 @dataclass(frozen=True)
-class _LoadedClass:
+class _LoadedClass(LoadedScorer[tuple[Material, Sequence[Ask]]]):
     name: str
     instance: Any
-    precision: str = ""
 
     def encode(self, material: Material, asks: Sequence[Ask]) -> tuple[Material, Sequence[Ask]]:
         return material, asks
 
-    def score(self, encoded: tuple[Material, Sequence[Ask]]) -> Sequence[Score | Failure]:
-        material, asks = encoded
+    def stream(self, contexts: Iterable[tuple[Material, Sequence[Ask]]]) -> Iterator[Placed]:
+        for number, context in enumerate(contexts):
+            for position, answer in enumerate(self._answers(*context)):
+                yield number, position, answer
+
+    def _answers(self, material: Material, asks: Sequence[Ask]) -> Sequence[Score | Failure]:
         try:
             rows = [np.asarray(row, dtype=float) for row in self.instance.logits(material, asks)]
         except TransientError as error:

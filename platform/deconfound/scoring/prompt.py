@@ -1,5 +1,7 @@
 """What a scorer is asked and what it answers, and the prompt's wording."""
 
+import re
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -17,6 +19,7 @@ SAMPLE_RATE = 16_000
 SUBTITLES_LABEL = "Subtitles:"
 BLANKS = ("black", "grey", "noise")
 """The views that replace every pixel."""
+_PIECE = re.compile(r"[^\s\u0e00-\u0eff\u2e80-\U0010ffff]{1,40}|\S")
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,6 +48,12 @@ class Material:
         """Returns every picture, in order."""
         return [self.image, *self.more_images] if self.image else []
 
+    def pictures(self, takes_video: bool) -> tuple[Clip | None, list[Image.Image]]:
+        """Returns the video and the pictures. Unless `takes_video`, its frames are the first."""
+        if self.clip and not takes_video:
+            return None, [*map(Image.fromarray, self.clip.frames), *self.images]
+        return self.clip, self.images
+
     @property
     def has_media(self) -> bool:
         """Says whether there is a video, a picture or sound."""
@@ -58,11 +67,13 @@ class Material:
         return [name for name, value in (media | texts).items() if value is not None]
 
 
-def read_material(context: Context, frames: int) -> Material:
+def read_material(
+    context: Context, frames: int, decode: Callable[..., Clip] = read_video
+) -> Material:
     """Decodes a context, taking `frames` frames of its video. Raises MediaError."""
     span, view = (context.start, context.end), context.view
     count = 1 if view == "one_frame" else frames
-    clip = read_video(context.video, count, *span, context.frame_rate) if context.video else None
+    clip = decode(context.video, count, *span, context.frame_rate) if context.video else None
     images = list(map(read_image, context.images))
     if clip and context.shuffle is not None:
         clip = _shuffled(clip, context.shuffle)
@@ -106,6 +117,21 @@ def passage(material: Material) -> str:
     """Returns the part of the prompt that a video's questions share. It is cut from its end."""
     parts = [material.text, material.subtitles and f"{SUBTITLES_LABEL} {material.subtitles}"]
     return "\n".join(filter(None, parts))
+
+
+def cut_points(text: str) -> Iterator[int]:
+    """Yields where a passage may end: after a word, or any character of a script without spaces."""
+    return (piece.end() for piece in _PIECE.finditer(text))
+
+
+def cut_at(text: str, end: int) -> str:
+    """Returns the start of a passage, without a label that nothing follows."""
+    return text[:end].removesuffix(SUBTITLES_LABEL).rstrip()
+
+
+def spaced(prefix: str, after: str) -> str:
+    """Returns the start of a reply, with a space before it if the template `after` ends in none."""
+    return f" {prefix}" if prefix and not after[-1:].isspace() else prefix
 
 
 def wording(shared: str, ask: Ask, instruction: str) -> str:

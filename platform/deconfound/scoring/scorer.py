@@ -1,9 +1,9 @@
 """The contract that every way of getting option scores fulfils."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol, Self
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
@@ -29,6 +29,8 @@ class Score:
     """The share of the subtitles and context, in characters, that fitted in the prompt."""
     is_plain: bool = False
     """The model failed the shared-context check and was run one question at a time."""
+    bounded: int = 0
+    """How many letters a server did not list. Each has the most probability that it can have."""
 
     @property
     def is_cut(self) -> bool:
@@ -45,18 +47,46 @@ class Failure:
     """True if a second try would fail too. Otherwise the next run tries again."""
 
 
-class LoadedScorer[Encoded](Protocol):
+def too_long(ask: Ask, remedy: str = TOO_LONG) -> Failure:
+    """Returns the failure of a question that leaves no room for its context."""
+    cause = "with its options and media is too long for the model to see its context"
+    return Failure(f"{ask.question[:50]!r} {cause}; {remedy}", is_final=True)
+
+
+@dataclass(frozen=True)
+class Written:
+    """A reply that came without the letters' probabilities. Only an audit can use it."""
+
+    reply: str
+    choice: int | None
+    """The index of the option that it names, if any."""
+    shown: float = 1.0
+
+
+type Answer = Score | Written | Failure
+type Placed = tuple[int, int, Answer]
+"""The number of a context, the position of an ask among that context's, and its answer."""
+
+
+class LoadedScorer[Encoded](ABC):
     """A scorer in a worker's memory. To stop the whole job, it raises InputError."""
 
     @property
     def precision(self) -> str:
         """Returns the name of the type that it computes in, or "" if that is unknown."""
+        return ""
 
+    @abstractmethod
     def encode(self, material: Material, asks: Sequence[Ask]) -> Encoded:
-        """Prepares one context's prompts. It runs on other threads, ahead of `score`."""
+        """Prepares one context's prompts. It runs on other threads, ahead of `stream`."""
 
-    def score(self, encoded: Encoded) -> Sequence[Score | Failure]:
-        """Returns one outcome for each of the asks that were encoded, in their order."""
+    @abstractmethod
+    def stream(self, contexts: Iterable[Encoded]) -> Iterator[Placed]:
+        """Yields each ask's answer, in any order. It may work on several contexts at once."""
+
+    def score(self, encoded: Encoded) -> list[Answer]:
+        """Returns the answers for one context, in the order of its asks."""
+        return [answer for *_, answer in sorted(self.stream([encoded]), key=lambda p: p[1])]
 
 
 @dataclass(frozen=True)
@@ -91,7 +121,9 @@ class Scorer(ABC):
     def identity(self) -> dict[str, Any]:
         """Returns all that affects every score. Stored scores are served while it is the same."""
         keys = {"instruction", "answer_prefix", "max_tokens", "precision"}
-        keys |= {"processor"} if self.settings.processor else set()
+        keys |= {
+            key for key in ("processor", "options", "frames_as") if getattr(self.settings, key)
+        }
         model = f"{self.settings.model}@{self.revision}"
         return {"model": model, "prompt": prompt.VERSION, **self.settings.model_dump(include=keys)}
 
@@ -104,6 +136,21 @@ class Scorer(ABC):
     def uses_gpu(self) -> bool:
         """Says whether its workers take a GPU each where the job does not say."""
         return True
+
+    @property
+    def is_client(self) -> bool:
+        """Says whether the model runs elsewhere, so that the job's own process can ask it."""
+        return False
+
+    @property
+    def gives_probabilities(self) -> bool:
+        """Says whether it gives scores. If its answers are only `Written`, it serves audits."""
+        return True
+
+    @property
+    def shard_rows(self) -> int:
+        """Returns how many prompts a worker is given at a time."""
+        return 32
 
     def outdated(self, rows: pa.Table) -> list[int]:
         """Returns the positions of stored rows that an earlier release computed wrongly."""

@@ -1,9 +1,12 @@
 """The `scorer` section of a job, and the keys that ask for more passes."""
 
-from typing import Any, Literal
+from collections.abc import Iterable
+from typing import Any, Literal, Self
+from urllib.parse import urlsplit
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
+from deconfound.errors import InputError
 from deconfound.settings import ModelName, Settings
 
 type Input = Literal["video", "image", "audio", "subtitles", "context"]
@@ -33,13 +36,31 @@ class ScorerSettings(Settings):
     """The `scorer` section of a job."""
 
     model: ModelName
-    """A transformers model on the Hub or in a folder, or your own scorer as `module:Class`."""
+    """A transformers model on the Hub or in a folder, its name on `server`, or your own scorer as
+    `module:Class`."""
     revision: str | None = None
-    """A branch, tag or commit on the Hub. By default the newest."""
+    """A branch, tag or commit on the Hub. By default the newest. For a `server` that is down, the
+    `revision.scorer` of the run whose stored scores to use."""
+    engine: Literal["transformers", "vllm"] = "transformers"
+    """What runs the model in the workers. [vLLM](servers.md#vllm-in-the-workers) is an extra."""
+    server: str | None = None
+    """The address of an [OpenAI-compatible server](servers.md) that runs the model instead."""
+    concurrency: int | None = Field(None, ge=1, le=1000)
+    """Requests that the server has at once. By default llama.cpp's slots, 64 for vLLM and SGLang,
+    and otherwise 8."""
+    timeout: float = Field(300.0, gt=0)
+    """Seconds to wait for the server's reply before asking again."""
+    retries: int = Field(6, ge=0)
+    """Further tries of a request after 429, 5xx or a timeout."""
+    options: dict[str, Any] = Field(default_factory=dict)
+    """More fields for each request to the server, or more arguments for vLLM's `LLM`."""
     inputs: list[Input] | None = None
     """What the model is shown. By default all that the data has and the model takes, but audio."""
     frames: int = Field(8, ge=1, le=1024)
     """Frames of each video, evenly spaced."""
+    frames_as: Literal["video", "images"] | None = None
+    """How the frames are shown. By default as a video to a model that takes one, and to a server as
+    images."""
     instruction: str = "Answer with the letter."
     """The prompt's last line."""
     answer_prefix: str = "Answer:"
@@ -56,6 +77,27 @@ class ScorerSettings(Settings):
     """Fine-tune the model with LoRA before it scores. `{}` takes the defaults."""
     trust_remote_code: bool = False
     """Let transformers run code from the model's repository."""
+
+    @model_validator(mode="after")
+    def _server_is_a_bare_address(self) -> Self:
+        """Checked with the whole section, since the error of a single key shows its value."""
+        if self.server is not None:
+            parts = urlsplit(self.server)
+            if "@" in self.server or parts.query:
+                raise ValueError(
+                    "`server` may hold no password or query; put a key in OPENAI_API_KEY"
+                )
+            if parts.scheme not in ("http", "https") or not parts.hostname:
+                raise ValueError("give `server` as an address such as http://localhost:8000/v1")
+        return self
+
+    def refuse(self, keys: Iterable[str], reason: str) -> None:
+        """Raises InputError if any of these keys is set, since a back end would ignore it."""
+        for key in keys:
+            if getattr(self, key) != type(self).model_fields[key].get_default(
+                call_default_factory=True
+            ):
+                raise InputError(f"scorer.{key} {reason}. Remove it.")
 
 
 type Condition = Literal[

@@ -22,8 +22,9 @@ class TransformersScorer(Scorer):
     """The location of its LoRA weights, once it has them."""
 
     @classmethod
-    def pin(cls, settings: ScorerSettings, check: hub.ModelCheck) -> Self:
+    def pin(cls, settings: ScorerSettings, check: hub.ModelCheck) -> Self | None:
         """Checks a folder in full. A model on the Hub is checked in full as it loads."""
+        settings.refuse(["options"], "needs scorer.server or `scorer.engine: vllm`")
         scorer = cls(settings, hub.pin(settings.model, "scorer.model", settings.revision), check)
 
         def load_processor() -> object:
@@ -57,8 +58,8 @@ class TransformersScorer(Scorer):
 
     @override
     def load(self, device: str, gpus: float) -> LoadedScorer[Any]:
-        from deconfound.scoring.letters import ModelScorer
         from deconfound.scoring.loading import load_model
+        from deconfound.scoring.model_scorer import ModelScorer
 
         network, processor = load_model(self.model, self.settings, device, gpus)
         if self.adapter and self.settings.lora:

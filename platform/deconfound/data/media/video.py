@@ -1,6 +1,7 @@
 """Evenly spaced frames of a video file or of a folder of pictures."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -25,6 +26,16 @@ class Clip:
     duration: float
     rate: float
     """Frames a second, on average."""
+
+    @property
+    def timing(self) -> dict[str, Any]:
+        """Returns where the frames lie in the video, under the names of transformers and vLLM."""
+        return {
+            "total_num_frames": max(1, round(self.duration * self.rate)),
+            "fps": self.rate,
+            "duration": self.duration,
+            "frames_indices": [round(second * self.rate) for second in self.seconds],
+        }
 
 
 def read_video(

@@ -24,9 +24,13 @@ class Picks:
 
     @classmethod
     def of_scores(cls, logp: np.ndarray) -> Picks:
-        """Picks by log-probabilities [questions, options], which may have a first axis of draws."""
+        """Picks by log-probabilities [questions, options], which may have a first axis of draws.
+
+        Infinity marks the pick of a reply that had no probabilities, and NaN one that is unread.
+        """
         draws = logp.reshape(-1, *logp.shape[-2:])
-        return cls(chosen_shares(draws), draws[0] if len(draws) == 1 else None)
+        are_probabilities = len(draws) == 1 and (draws < np.inf).all()
+        return cls(chosen_shares(draws), draws[0] if are_probabilities else None)
 
     @classmethod
     def of_rotations(cls, logp: np.ndarray, counts: np.ndarray) -> Picks:

@@ -142,7 +142,7 @@ def _scored(
         engine.report(_announcement(len(usable), {c: len(own) for c, own in draws.items()}))
         return [request for own in draws.values() for draw in own for request in draw]
 
-    table = score_beside(scoring, engine, ahead)
+    table = score_beside(scoring, engine, ahead, takes_replies=True)
     check_scorable(scoring, table.errors)
     usable = table.usable("val")
     extra = score_conditions(scoring, usable, engine, plan.conditions)
@@ -154,19 +154,18 @@ def _scored(
             Picks.of_rotations(logp, counts) if row == "rotations" else Picks.of_scores(logp)
         )
     # The questions keep all their media, so that another model can be audited on a pruned file.
-    kept = (q for q, error in zip(plan.questions, table.errors, strict=True) if not error)
-    questions = [
-        replace(
-            question,
-            logits_full=tuple(full[:count]),
-            logits_blind=tuple(blind[:count]),
-            reply_full=None,
-            reply_blind=None,
-        )
-        for question, full, blind, count in zip(
-            kept, usable.full.tolist(), usable.blind.tolist(), counts, strict=True
-        )
-    ]
+    questions = []
+    for i, question in enumerate(plan.questions):
+        if not table.errors[i]:
+            count, (full, blind) = len(question.options), table.replies.get(i, (None, None))
+            answered = replace(
+                question,
+                logits_full=None if full else tuple(table.full[i, :count].tolist()),
+                logits_blind=None if blind else tuple(table.blind[i, :count].tolist()),
+                reply_full=full,
+                reply_blind=blind,
+            )
+            questions.append(answered)
     return questions, picks, table.notes + extra.notes, left_out_file(table)
 
 

@@ -54,8 +54,8 @@ class _Tuning:
     def _train(self, worker: Worker) -> _Tuned:
         from deconfound.runtime import loop
         from deconfound.scoring import lora
-        from deconfound.scoring.letters import ModelScorer
         from deconfound.scoring.loading import load_model
+        from deconfound.scoring.model_scorer import ModelScorer
 
         settings = self.scorer.settings
         assert settings.lora

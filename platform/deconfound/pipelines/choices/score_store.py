@@ -90,7 +90,9 @@ class _Store:
             build=partial(scoring.ScoringExtractor, self.scorer, resources.gpus or 0),
             resources=resources,
             check=check_all,
-            shard_rows=32,
+            shard_rows=self.scorer.shard_rows,
+            kinship=scoring.shown_pixels,
+            is_client=self.scorer.is_client,
             stale=partial(self._stale, requests),
         )
 

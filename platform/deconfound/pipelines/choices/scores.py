@@ -9,10 +9,18 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from deconfound.data import faults
-from deconfound.data.questions import Question
+from deconfound.data.questions import Question, Reply
 from deconfound.data.tables.writing import as_table
+from deconfound.errors import InputError
 from deconfound.memory import remembered
 from deconfound.pipelines.choices.plan import ScoringPlan
+from deconfound.pipelines.choices.score_rows import (
+    errors_of,
+    logp_of,
+    replies_of,
+    scoring_notes,
+    server_notes,
+)
 from deconfound.pipelines.choices.score_store import extract_scores
 from deconfound.runtime.engine import Engine
 from deconfound.runtime.extraction import Extraction, can_read
@@ -25,7 +33,6 @@ from deconfound.scoring.prompt import Ask, read_material
 from deconfound.scoring.settings import AuditCondition
 
 _TRANSCRIPTS = Stage("transcripts", 1, Files)
-_LOW_MASS = 0.5
 _ASKED = ("question", "options", "answer", "category")
 """With these columns, `audit --full` reads what `extract` wrote."""
 
@@ -45,6 +52,8 @@ class ScoreTable:
     """More columns for `extract`."""
     key: str = ""
     """A digest of the arrays; "" if they are the file's own, or all as release 0.1 stored them."""
+    replies: dict[int, tuple[Reply | None, Reply | None]] = field(default_factory=dict)
+    """For an audit, by question, the full and blind replies that came without probabilities."""
 
     def usable(self, split: str) -> ScoreTable:
         """Returns the questions of one split that have scores."""
@@ -79,18 +88,59 @@ class ConditionScores:
     notes: list[str]
 
 
-@remembered(by=lambda plan, engine: (plan.provenance["fingerprint"], plan.job.data, plan.scorer))
-def score(plan: ScoringPlan, engine: Engine) -> ScoreTable:
-    """Scores every question with its context and blind, or takes the scores in its file."""
-    return score_beside(plan, engine, lambda questions: [])
+@dataclass(frozen=True)
+class _Again:
+    """The prompts of some conditions, one after another, and then those of PriDe's sample."""
+
+    requests: list[Request]
+    draws: dict[AuditCondition, int]
+    sample: list[int]
+
+    @classmethod
+    def of(
+        cls, plan: ScoringPlan, asked: list[Question], names: Sequence[AuditCondition], pride: bool
+    ) -> _Again:
+        shown = {name: requests_under(name, asked, plan.media, plan.job.evaluate) for name in names}
+        requests = [request for draws in shown.values() for draw in draws for request in draw]
+        counts = np.array([len(question.options) for question in asked])
+        sample = pride_sample(counts, plan.job.data.split_seed).tolist() if pride else []
+        for question in map(asked.__getitem__, sample):
+            shifts = cyclic_shifts(Ask(question.text, question.options))
+            requests += [(question.context, shifted) for shifted in shifts]
+        return cls(requests, {name: len(draws) for name, draws in shown.items()}, sample)
+
+
+@remembered(by=lambda plan, *_, **__: (plan.provenance["fingerprint"], plan.job.data, plan.scorer))
+def score(plan: ScoringPlan, engine: Engine, with_conditions: bool = False) -> ScoreTable:
+    """Scores every question with its context and blind, or takes the scores in its file.
+
+    `with_conditions` also stores what `score_conditions` will want, while the frames are at hand.
+    """
+    if plan.scorer and not plan.scorer.gives_probabilities:
+        raise InputError(
+            f"scorer.server: {plan.scorer.settings.model} gives no log-probabilities, so it has no "
+            "scores to calibrate or extract. `deconfound audit` works from its letters."
+        )
+
+    def ahead(questions: list[Question]) -> list[Request]:
+        val, settings = [q for q in questions if q.split == "val"], plan.job.evaluate
+        if not (with_conditions and val):
+            return []
+        return _Again.of(plan, val, settings.conditions, settings.pride).requests
+
+    return score_beside(plan, engine, ahead)
 
 
 def score_beside(
-    plan: ScoringPlan, engine: Engine, ahead: Callable[[list[Question]], list[Request]]
+    plan: ScoringPlan,
+    engine: Engine,
+    ahead: Callable[[list[Question]], list[Request]],
+    takes_replies: bool = False,
 ) -> ScoreTable:
     """Does as `score`, and stores in the same pass the prompts that `ahead` makes of the questions.
 
-    The model then loads once, and a context runs once for all the prompts that show it.
+    The model then loads once, and a context runs once for all the prompts that show it. Unless
+    `takes_replies`, a reply without probabilities is its question's error.
     """
     if plan.scorer is None:
         questions = plan.questions
@@ -117,13 +167,15 @@ def score_beside(
 
     rows, notes = extract_scores(plan, engine, "Scoring prompts", requests, check)
     rows = rows.slice(0, 2 * len(usable))
-    errors = merged(rows["error"].to_pylist())
+    errors = merged(found := errors_of(rows, takes_replies))
+    check(found)
     position = np.searchsorted(usable, np.arange(len(errors)))
     failed = np.array([bool(error) for error in errors])
     with_context = rows.take(pa.array(position, mask=failed))
     without = rows.take(pa.array(position + len(usable), mask=failed))
     uniform = uniform_like(padded([[0.0] * len(question.options) for question in questions]))
-    full, blind = _logp(with_context, uniform), _logp(without, uniform)
+    full, blind = logp_of(with_context, uniform), logp_of(without, uniform)
+    bounds = {"bounded_full": with_context["bounded"], "bounded_blind": without["bounded"]}
     return ScoreTable(
         questions,
         errors,
@@ -131,7 +183,8 @@ def score_beside(
         blind,
         has_blind=True,
         notes=faults.describe(errors, "questions")
-        + _notes(plan, with_context.filter(~failed))
+        + scoring_notes(plan, with_context.filter(~failed))
+        + server_notes(rows, "full and blind prompts", takes_replies)
         + notes,
         details={
             "mass_full": with_context["mass"],
@@ -139,7 +192,9 @@ def score_beside(
             "inputs": with_context["inputs"],
             "is_cut": with_context["is_cut"],
             "shown": pc.if_else(with_context["is_cut"], with_context["shown"], 1.0),
-        },
+        }
+        | (bounds if plan.scorer.is_client else {}),
+        replies=replies_of(with_context, without),
         key="" if rows["shown"].null_count == len(rows) else array_key(full, blind),
     )
 
@@ -155,27 +210,24 @@ def score_conditions(
     wanted, wants_pride = (settings.conditions, settings.pride) if asked is None else (asked, False)
     if not questions or not (wanted or wants_pride):
         return ConditionScores({}, {}, [])
-    contexts, asks = [q.context for q in questions], [Ask(q.text, q.options) for q in questions]
-    shown = {name: requests_under(name, questions, plan.media, settings) for name in wanted}
-    requests = [request for draws in shown.values() for draw in draws for request in draw]
-    counts = np.array([len(ask.options) for ask in asks])
-    sample = pride_sample(counts, plan.job.data.split_seed).tolist() if wants_pride else []
-    requests += [(contexts[i], shifted) for i in sample for shifted in cyclic_shifts(asks[i])]
-    rows, _ = extract_scores(plan, engine, "Scoring the audit's prompts", requests)
+    again = _Again.of(plan, questions, wanted, wants_pride)
+    rows, _ = extract_scores(plan, engine, "Scoring the audit's prompts", again.requests)
 
-    conditions, shifts, notes, start = {}, {}, [], 0
-    for condition, draws in shown.items():
-        size = len(draws) * len(questions)
+    conditions, shifts, start = {}, {}, 0
+    notes = server_notes(rows, "other prompts", takes_replies=asked is not None)
+    for condition, draws in again.draws.items():
+        size = draws * len(questions)
         part, start = rows.slice(start, size), start + size
-        if error := next(filter(None, part["error"].to_pylist()), None):
+        if error := next(filter(None, errors_of(part, asked is not None)), None):
             notes.append(f"The condition `{condition}` is left out: {error}.")
             continue
-        logp = _logp(part, np.tile(table.full, (len(draws), 1)))
-        conditions[str(condition)] = logp.reshape(len(draws), len(questions), -1)
-        if len(draws) > 1 and condition != "rotations":
-            notes.append(f"`{condition}` is the mean of {len(draws)} draws for each question.")
-    for i in sample:
-        part, start = rows.slice(start, counts[i]), start + counts[i]
+        logp = logp_of(part, np.tile(table.full, (draws, 1)))
+        conditions[str(condition)] = logp.reshape(draws, len(questions), -1)
+        if draws > 1 and condition != "rotations":
+            notes.append(f"`{condition}` is the mean of {draws} draws for each question.")
+    for i in again.sample:
+        count = len(questions[i].options)
+        part, start = rows.slice(start, count), start + count
         if not part["logp"].null_count:
             shifts[i] = np.array(part["logp"].to_pylist())
     return ConditionScores(conditions, shifts, notes)
@@ -208,41 +260,3 @@ def with_transcripts(plan: ScoringPlan, engine: Engine) -> tuple[list[Question],
         questions[i] = replace(questions[i], context=context)
         errors[i] = errors[i] or row["error"]
     return questions, errors
-
-
-def _logp(rows: pa.Table, otherwise: np.ndarray) -> np.ndarray:
-    logp = otherwise.copy()
-    counts = pc.list_value_length(rows["logp"]).fill_null(0).to_numpy()
-    logp[np.arange(logp.shape[1]) < counts[:, None]] = pc.list_flatten(rows["logp"]).to_numpy()
-    return logp
-
-
-def _notes(plan: ScoringPlan, rows: pa.Table) -> list[str]:
-    assert plan.job.scorer
-    notes, shown = [], rows["inputs"].to_pylist()
-    for name in {"subtitles", "audio"}.intersection(plan.job.scorer.inputs or []):
-        if lacking := sum(name not in inputs for inputs in shown):
-            notes.append(f"{lacking} questions have no {name} and were scored without.")
-    if blind := sum(not inputs for inputs in shown):
-        notes.append(
-            f"{blind} questions have no context at all, so their scores are the blind ones."
-        )
-    if len(cut := rows["shown"].filter(rows["is_cut"]).to_numpy()):
-        notes.append(
-            f"For {len(cut)} questions the subtitles or context were cut to fit the model, which "
-            f"saw {cut.mean():.0%} of them on average and {cut.min():.0%} at the least."
-        )
-    if (mass := pc.mean(rows["mass"]).as_py()) is not None and mass < _LOW_MASS:
-        notes.append(
-            f"The model put only {mass:.0%} of its probability on the option letters. Try another "
-            "scorer.instruction or scorer.answer_prefix."
-        )
-    if pc.any(rows["is_plain"]).as_py():
-        notes.append(
-            "Sharing the context changes this model's scores, so it ran question by question."
-        )
-    if len(precisions := pc.unique(rows["precision"]).to_pylist()) > 1:
-        notes.append(
-            f"The stored scores mix {' and '.join(precisions)}. Set scorer.precision for one."
-        )
-    return sorted(notes)

@@ -26,6 +26,15 @@ from deconfound.pipelines.method import Findings, Fitted, Method
 from deconfound.runtime.engine import Engine
 from deconfound.runtime.workspace import Workspace
 
+_SCORER_KEYS_SINCE_FORMAT_1 = (
+    "engine",
+    "server",
+    "concurrency",
+    "timeout",
+    "retries",
+    "options",
+    "frames_as",
+)
 _DEMO_CLIPS = 48
 _DEMO_JOB = """\
 method: dcvc
@@ -40,7 +49,7 @@ train: {holdout: 0.25}
 def extract(plan: DcvcPlan, engine: Engine) -> tuple[pa.Table, list[str]]:
     """Stores every score that `run` would need, and returns the full and blind ones of `data`."""
     scoring, _ = tune_scorer(plan.scoring, engine)
-    table = score(scoring, engine)
+    table = score(scoring, engine, with_conditions=True)
     score_conditions(scoring, table.usable("val"), engine)
     for name, other in plan.transfers.items():
         score_transfer(name, other, scoring, engine)
@@ -98,6 +107,7 @@ DCVC = Method(
         ("evaluate", "coverage"),
         ("evaluate", "draws"),
         ("evaluate", "seed"),
+        *(("scorer", key) for key in _SCORER_KEYS_SINCE_FORMAT_1),
         ("transfer", None),
     ),
     measure_shared=measure_shared,

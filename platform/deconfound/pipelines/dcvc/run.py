@@ -55,7 +55,7 @@ def run(plan: DcvcPlan, engine: Engine) -> Outcome:
     """Runs every stage, and measures each row on the validation split and on other data sets."""
     job, workspace = plan.job, engine.workspace
     scoring, tuning_curve = tune_scorer(plan.scoring, engine)
-    table = score(scoring, engine)
+    table = score(scoring, engine, with_conditions=True)
     check_usable(scoring, table.errors, training=True)
     train, val, test = map(table.usable, (job.data.training_split, "val", "test"))
     extra = score_conditions(scoring, val, engine)

@@ -96,6 +96,9 @@ class RayEngine(Engine):
         return self.connection.capacity.allocate(request, "train", most).workers
 
     def _compute(self, stage: Extraction, units: Sequence[Unit]) -> Generator[dict[str, str]]:
+        if stage.is_client:
+            yield from super()._compute(stage, units)
+            return
         connection = self.connection
         from deconfound.runtime.ray import extract as ray_extract
 

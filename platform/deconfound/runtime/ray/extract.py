@@ -102,7 +102,7 @@ def compute(
     context = ray.data.DataContext.get_current().copy()
     context.enable_progress_bars = context.print_on_execution_start = False
     context.execution_no_progress_timeout_s = -1  # nodes may be hours in coming
-    shards = make_shards(units, stage.shard_rows, allocation.workers)
+    shards = make_shards(units, stage.shard_rows, allocation.workers, stage.kinship)
     starts = _Starts(stage.title, stage.entry)
     setup = stage.build, stage.entry, stage.schema, allocation, probe, starts
     with ray.data.DataContext.current(context):

@@ -6,8 +6,8 @@ import torch
 from PIL import Image
 
 from deconfound import hub
-from deconfound.scoring.letters import TESTED_FAMILIES, ModelScorer
 from deconfound.scoring.loading import load_model
+from deconfound.scoring.model_scorer import TESTED_FAMILIES, ModelScorer
 from deconfound.scoring.prompt import Ask, Material
 from deconfound.scoring.scorer import Failure
 from deconfound.scoring.settings import ScorerSettings
@@ -15,7 +15,7 @@ from testbed.plain_scoring import plain_scores
 from tests.scorers import ASKS, PICTURE, PIXELS, SOUND, TEXT, VIDEO, scored, scorer_for
 
 SEEING = ["smolvlm", "video_llava", "llava_onevision", "qwen2_5_vl", "qwen2_5_omni", "llava"]
-READING = ["llama", "gpt2", "t5", "mistral"]
+READING = ["llama", "qwen2", "qwen3", "gpt2", "t5", "mistral"]
 
 
 def assert_equal_to_plain(scorer, material, is_plain=False):
@@ -51,11 +51,64 @@ def test_a_model_that_sharing_would_get_wrong_is_run_plainly(tiny):
     assert_equal_to_plain(scorer_for(tiny("mpt")), TEXT, is_plain=True)
 
 
-def test_a_video_is_encoded_once_for_all_questions(tiny):
-    scorer, calls = scorer_for(tiny("video_llava")), []
-    scorer.model.model.video_tower.register_forward_hook(lambda *_: calls.append(1))
-    scored(scorer, VIDEO)
-    assert len(calls) == 1
+def with_frames(order):
+    return replace(VIDEO, clip=replace(VIDEO.clip, frames=PIXELS[order]))
+
+
+VIEWS = [VIDEO, replace(VIDEO, subtitles=""), with_frames([3, 2, 1, 0]), with_frames([1, 3, 0, 2])]
+
+
+def streamed(scorer, contexts):
+    found = sorted(scorer.stream(scorer.encode(*own) for own in contexts), key=lambda p: p[:2])
+    return [answer for *_, answer in found]
+
+
+@pytest.mark.parametrize("budget", [50, 4096])
+@pytest.mark.parametrize("family", SEEING + READING)
+def test_contexts_that_run_together_equal_the_plain_loop(tiny, family, budget):
+    scorer = scorer_for(tiny(family))
+    scorer._budget = budget
+    slower = replace(VIDEO, clip=replace(VIDEO.clip, seconds=np.arange(4.0) * 9, duration=36.0))
+    pictures = [replace(PICTURE, image=Image.fromarray(pixels)) for pixels in PIXELS[:2]]
+    materials = [TEXT, *[*VIEWS, slower, *pictures] * (family in SEEING), Material(), TEXT]
+    contexts = [(m, ASKS[i % 3 : i % 3 + 1 + i % 2]) for i, m in enumerate(materials)]
+    expected = [own for context in contexts for own in plain_scores(scorer, *context)]
+    for score, plain in zip(streamed(scorer, contexts), expected, strict=True):
+        np.testing.assert_allclose(np.exp(score.logp), plain, atol=1e-5)
+        assert not score.is_plain
+
+
+@pytest.mark.parametrize("family", ["smolvlm", "video_llava", "llava", "llava_onevision"])
+def test_a_frame_is_encoded_once_in_whatever_order_it_is_shown(tiny, family):
+    scorer, frames = scorer_for(tiny(family)), []
+    for name, module in scorer.model.named_modules():
+        if name.endswith("patch_embedding"):
+            module.register_forward_hook(lambda _, inputs, __: frames.append(len(inputs[0])))
+    streamed(scorer, [(view, ASKS) for view in VIEWS[:2]])
+    streamed(scorer, [(view, ASKS) for view in VIEWS[2:]])
+    assert sum(frames) == len(PIXELS)
+
+
+def test_a_tower_that_reads_frames_in_pairs_encodes_each_order_once(tiny):
+    scorer, calls = scorer_for(tiny("qwen2_5_vl")), []
+    scorer.model.model.visual.patch_embed.register_forward_hook(lambda *_: calls.append(1))
+    streamed(scorer, [(view, ASKS) for view in VIEWS])
+    assert len(calls) == 3
+
+
+@pytest.mark.parametrize("family", ["llama", "gpt2"])
+def test_each_distinct_token_runs_once_and_the_last_layer_only_where_it_is_read(tiny, family):
+    scorer, contexts = scorer_for(tiny(family)), [(TEXT, ASKS), (Material(), ASKS)]
+    first, last = (m for name, m in scorer.model.named_modules() if name.endswith("mlp"))
+    tokens = {first: 0, last: 0}
+    for mlp in tokens:
+        next(mlp.children()).register_forward_hook(
+            lambda _, inputs, __, mlp=mlp: tokens.update({mlp: tokens[mlp] + inputs[0].shape[1]})
+        )
+    streamed(scorer, contexts)
+    prompts = [tuple(p) for own in contexts for g in scorer.encode(*own).groups for p in g.ids]
+    assert tokens[first] == len({p[: i + 1] for p in prompts for i in range(len(p))})
+    assert tokens[last] == len(set(prompts))
 
 
 def test_both_spellings_of_a_letter_count_towards_its_mass(tiny):

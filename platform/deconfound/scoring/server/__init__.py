@@ -1,0 +1,1 @@
+"""The back end for a model behind an OpenAI-compatible server."""
