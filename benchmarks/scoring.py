@@ -12,12 +12,11 @@ import numpy as np
 import torch
 
 from benchmarks import timing
+from benchmarks.scoring_work import MODEL, clip_questions, subtitle_questions
 from deconfound import hub
 from deconfound.data.media.video import Clip
-from deconfound.data.question_sets import read_file
-from deconfound.data.question_settings import QuestionData
-from deconfound.data.questions import Context
 from deconfound.scoring import forward
+from deconfound.scoring.frame_memory import FrameMemory
 from deconfound.scoring.loading import load_model
 from deconfound.scoring.model_scorer import ModelScorer
 from deconfound.scoring.prompt import Ask, Material, passage, read_material
@@ -25,7 +24,6 @@ from deconfound.scoring.settings import ScorerSettings
 from testbed import tiny_models
 from testbed.plain_scoring import plain_scores
 
-MODEL = "HuggingFaceTB/SmolVLM2-256M-Video-Instruct"
 FRAMES = 8
 
 
@@ -54,9 +52,9 @@ def _ours(scorer, work) -> list[np.ndarray]:
     """`work` has, for each context, a function that reads it and its questions."""
     blind = [ask for _, asks in work for ask in asks]
     units = [*work, (Material, blind)]
-    return [
-        np.exp(s.logp) for read, asks in units for s in scorer.score(scorer.encode(read(), asks))
-    ]
+    scorer._frames = FrameMemory(scorer.model)  # cold
+    answers = scorer.stream(scorer.encode(read(), asks) for read, asks in units)
+    return [np.exp(score.logp) for *_, score in sorted(answers, key=lambda placed: placed[:2])]
 
 
 def _loop(scorer, work) -> list[np.ndarray]:
@@ -83,25 +81,15 @@ def _token_ratio(scorer, units) -> float:
     return whole / sum(shared + sum(map(len, tails)) for shared, tails in sizes)
 
 
-def _work(questions, keep: str):
-    contexts = groupby(questions, key=lambda q: Context(**{keep: getattr(q.context, keep)}))
+def _work(questions):
     return [
         (partial(read_material, c, FRAMES), [Ask(q.text, q.options) for q in qs])
-        for c, qs in contexts
+        for c, qs in groupby(questions, key=lambda q: q.context)
     ]
 
 
 def _real_work(data: Path):
-    nextqa, socialiq = data / "nextqa", data / "socialiq2"
-    clip = read_file(
-        str(nextqa / "val.csv"), "val", QuestionData(format="nextqa", root=str(nextqa))
-    )
-    talk = read_file(
-        str(socialiq / "qa/qa_val.json"), "val", QuestionData(format="socialiq", root=str(socialiq))
-    )
-    clip = [q for q in clip if Path(q.context.video).exists()]
-    talk = sorted((q for q in talk if Path(q.context.subtitles).exists()), key=lambda q: q.group)
-    return _work(clip, "video")[:1], _work(talk, "subtitles")[:8]
+    return _work(clip_questions(data)), _work(subtitle_questions(data))
 
 
 def _made_work():

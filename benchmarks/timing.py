@@ -17,6 +17,7 @@ def parse(argv: Sequence[str] | None, description: str | None) -> argparse.Names
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--device", default="cpu", help="cuda uses full-size random models")
     parser.add_argument("--data", type=Path, default=os.environ.get("DECONFOUND_TEST_DATA"))
+    parser.add_argument("--gguf", type=Path, help="SmolVLM2-256M for llama.cpp")
     return parser.parse_args(argv)
 
 
@@ -40,6 +41,17 @@ def stock_kernels() -> Iterator[None]:
     """Linear layers run as plain transformers would run them."""
     with mock.patch("deconfound.kernels._helps", lambda: False):
         yield
+
+
+def with_each_kernels(function: Callable[[], Any]) -> tuple[float, float, Any]:
+    """Seconds with our kernels and with stock ones, and the value. They differ on some CPUs."""
+    from deconfound import kernels
+
+    seconds, value = timed(function)
+    if not kernels._helps():
+        return seconds, seconds, value
+    with stock_kernels():
+        return seconds, timed(function)[0], value
 
 
 def largest_gap(expected: Sequence[Any], found: Sequence[Any], tolerance: float) -> float:

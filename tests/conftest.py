@@ -87,5 +87,5 @@ def without_ray(monkeypatch):
     from deconfound.runtime.engine import Engine
     from deconfound.runtime.ray.engine import RayEngine
 
-    for name in ("train", "_compute"):
+    for name in ("train", "_compute", "for_small_work"):
         monkeypatch.setattr(RayEngine, name, getattr(Engine, name))

@@ -9,12 +9,13 @@ import re
 import signal
 import sys
 import traceback
-from contextlib import nullcontext
+from contextlib import suppress
 from typing import Annotated, Any, Literal
 
 import typer
 
 import deconfound
+from deconfound.environment import environment
 from deconfound.runtime.tracking_helper import helping
 
 app = typer.Typer(
@@ -64,7 +65,8 @@ def audit(
         raise typer.BadParameter(f"{empty[0]} needs a file after it")
     job, stray = next(iter(lists["JOB"]), None), lists["JOB"][1:]
     files: dict[str, Any] = {side: lists[f"--{side}"] or None for side in ("full", "blind")}
-    with helping() if job is None else nullcontext():
+    # Without a model it is short, and idle BLAS threads would spin on the core of the helper.
+    with environment({} if job else {"OPENBLAS_NUM_THREADS": "1"}), helping():
         print(deconfound.audit(job, stray + overrides, **files, out=out, verbose=verbose))
 
 
@@ -132,7 +134,8 @@ def run(
     job: Job, overrides: Overrides = None, out: OutFolder = None, verbose: Verbose = False
 ) -> None:
     """Run every stage of a job, reusing what is stored."""
-    print(deconfound.run(job, overrides or (), out=out, verbose=verbose))
+    with helping():
+        print(deconfound.run(job, overrides or (), out=out, verbose=verbose))
 
 
 @app.command()
@@ -238,25 +241,39 @@ def examples(folder: Annotated[str, typer.Argument(metavar="DIR")] = ".") -> Non
     print("\n".join(deconfound.examples(folder)))
 
 
-def _skip_last_collection() -> None:
-    # Triton, which torch imports with a model, reports whatever is not collected as a leak.
-    if "triton" not in sys.modules:
-        gc.freeze()
+def _leave_at_once(status: list[int]) -> None:
+    """Skips unloading the libraries, which with torch takes a sixth of a short command's time."""
+    if status:
+        with suppress(OSError):
+            sys.stdout.flush()
+            sys.stderr.flush()
+            os._exit(status[0])
 
 
-def main() -> None:
-    """Runs the command line, and shows our own errors without a traceback."""
-    # Collecting garbage during imports and at exit takes a sixth of a short command's time.
-    gc.set_threshold(100_000)
-    atexit.register(_skip_last_collection)
-    # A cluster stops a job with SIGTERM, which should close its runs as Ctrl-C does.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    if isinstance(sys.stdout, io.TextIOWrapper):  # a user's text may not fit the locale
-        sys.stdout.reconfigure(errors="backslashreplace")
+def _run_command() -> int:
+    """Returns the exit status, and shows our own errors without a traceback."""
     try:
         app(prog_name="deconfound")
+    except SystemExit as ending:
+        return int(ending.code or 0)
     except deconfound.DeconfoundError as error:
         if {"-v", "--verbose"} & set(sys.argv):
             traceback.print_exc()
         print(f"Error: {error}", file=sys.stderr)
-        sys.exit(2 if isinstance(error, deconfound.InputError) else 1)
+        return 2 if isinstance(error, deconfound.InputError) else 1
+    return 0
+
+
+def main() -> None:
+    """Runs the command line."""
+    # The imports make a million objects and no garbage, so the first collection waits for more.
+    gc.set_threshold(1_500_000)
+    gc.callbacks.append(lambda *_: gc.set_threshold(100_000))
+    status: list[int] = []
+    atexit.register(_leave_at_once, status)  # before the libraries' handlers, so it runs after them
+    # A cluster stops a job with SIGTERM, which should close its runs as Ctrl-C does.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a user's text may not fit the locale
+        sys.stdout.reconfigure(errors="backslashreplace")
+    status.append(_run_command())
+    sys.exit(status[0])

@@ -193,10 +193,10 @@ def test_a_wrong_key_or_name_stops_it_at_once_with_the_cause(server, monkeypatch
     with pytest.raises(InputError, match="Choose from model" if owner == "vllm" else "name other"):
         scored(server, model="other")
     server.key = "right"
-    with pytest.raises(InputError, match="401.*Set OPENAI_API_KEY"):
+    with pytest.raises(InputError, match=r"401.*Set OPENAI_API_KEY"):
         scored(server)
     monkeypatch.setenv("OPENAI_API_KEY", SECRET)
-    with pytest.raises(InputError, match="Incorrect API key.*Check OPENAI_API_KEY") as raised:
+    with pytest.raises(InputError, match=r"Incorrect API key.*Check OPENAI_API_KEY") as raised:
         scored(server)
     assert SECRET not in str(raised.value) and raised.value.__context__ is None and not server.asked
 
@@ -231,7 +231,7 @@ def test_stored_scores_serve_by_their_revision_when_the_server_is_down():
     with serving(ModelServer()) as server:
         scored(server)
         revision = pin_scorer(ScorerSettings(model="model", server=server.address), None).revision
-    with pytest.raises(InputError, match="cannot be reached.*scorer.revision"):
+    with pytest.raises(InputError, match=r"cannot be reached.*scorer.revision"):
         scored(server, retries=0)
     np.testing.assert_allclose(
         scored(server, retries=0, revision=revision).logp_full, expected(server)
@@ -313,5 +313,5 @@ def test_pictures_and_sound_arrive_unchanged(server):
 
 @pytest.mark.parametrize("key", [{"lora": {}}, {"max_tokens": 99}, {"engine": "vllm"}])
 def test_a_key_that_a_server_would_ignore_is_refused(server, key):
-    with pytest.raises(InputError, match="does not go with scorer.server"):
+    with pytest.raises(InputError, match=r"does not go with scorer.server"):
         scored(server, **key)

@@ -18,7 +18,8 @@ from deconfound.pipelines.methods import load_job, method_of
 from deconfound.runtime.engine import Engine
 from deconfound.runtime.ray.engine import RayEngine
 from deconfound.runtime.records import Record
-from deconfound.runtime.tracking import Run, Tracker
+from deconfound.runtime.tracking import Run
+from deconfound.runtime.tracking_proxy import start_run
 from deconfound.runtime.workspace import Workspace
 
 _RESOURCES: dict[str, Any] = {"extract": True, "train": {"workers", "cpus", "gpus"}}
@@ -82,9 +83,9 @@ def run(
         plan = method.prepare(settings, store, training=True)
         if out:
             outputs.check_folder(os.fspath(out), plan.job, method.outputs, [job])
-        tracker = Tracker(store, settings.experiment)
+        name = settings.name or settings.method
         with (
-            tracker.start(settings.name or settings.method, job_identity(plan)).open() as tracked,
+            start_run(store, settings.experiment, name, job_identity(plan)).open() as tracked,
             closing(RayEngine(store, display, verbose)) as engine,
         ):
             if tracked.address:

@@ -92,6 +92,10 @@ class Engine:
 
         return function(Worker(torch.device(self._device(settings)), self.report))
 
+    def for_small_work(self, request: Resources) -> Engine:
+        """Returns the engine for work that takes less time than workers take to start."""
+        return self
+
     def train_each[T](
         self, functions: Sequence[Callable[[Worker], T]], settings: TrainSettings
     ) -> list[T]:

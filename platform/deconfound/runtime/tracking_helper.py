@@ -1,4 +1,4 @@
-"""A process that imports MLflow while a short command works, and then writes the command's run.
+"""A process that imports MLflow while a command works, and then writes the command's run.
 
 That import takes as long as a small audit does, and cannot overlap with it on a thread. This module
 loads at once, so that the process can start before the command's own imports.
@@ -8,25 +8,27 @@ import os
 import pickle
 import subprocess
 import sys
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from typing import Any
 
-from deconfound.environment import environment
 from deconfound.errors import DeconfoundError
+
+_ONE_THREAD = {"OPENBLAS_NUM_THREADS": "1"}
 
 
 class Helper:
     """The command's end of that process."""
 
     def __init__(self) -> None:
-        self._is_used = False
+        self._is_used, self._asking = False, threading.Lock()
         self._process = subprocess.Popen(
             [sys.executable, "-P", "-m", "deconfound.runtime.tracking_proxy"],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
+            env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)} | _ONE_THREAD,
             start_new_session=True,  # so that after Ctrl-C it can still close the run
         )
 
@@ -35,9 +37,10 @@ class Helper:
         assert self._process.stdin and self._process.stdout
         self._is_used = True
         try:
-            pickle.dump((name, arguments), self._process.stdin)
-            self._process.stdin.flush()
-            answer = pickle.load(self._process.stdout)
+            with self._asking:
+                pickle.dump((name, arguments), self._process.stdin)
+                self._process.stdin.flush()
+                answer = pickle.load(self._process.stdout)
         except EOFError, OSError:
             raise DeconfoundError("The process that writes to MLflow died. Try again.") from None
         if isinstance(answer, DeconfoundError):
@@ -58,11 +61,9 @@ HELPER: ContextVar[Helper | None] = ContextVar("helper", default=None)
 @contextmanager
 def helping() -> Iterator[None]:
     """Has `tracking_proxy.start_run` use a helper during the block."""
-    # Idle BLAS threads spin, on the core that the other process needs.
-    with environment({"OPENBLAS_NUM_THREADS": "1"}):
-        token = HELPER.set(helper := Helper())
-        try:
-            yield
-        finally:
-            HELPER.reset(token)
-            helper.close()
+    token = HELPER.set(helper := Helper())
+    try:
+        yield
+    finally:
+        HELPER.reset(token)
+        helper.close()

@@ -43,6 +43,8 @@ def _serve() -> None:
     answers = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # what a library prints is no answer
     import_mlflow(with_database=not (named_store() or "").startswith("http"))
+    gc.freeze()
+    gc.enable()
     run: Run | None = None
     with suppress(EOFError, OSError, pickle.UnpicklingError):
         while True:
@@ -60,7 +62,7 @@ def _serve() -> None:
             pickle.dump(answer, answers)
             answers.flush()
     if run:
-        run.end("KILLED")
+        run.end("KILLED", "Its process ended without closing it.")
 
 
 if __name__ == "__main__":

@@ -11,7 +11,7 @@ from deconfound.data import faults
 from deconfound.data.formats.known import FORMATS
 from deconfound.data.groups import regroup
 from deconfound.data.question_sets import Splits, arrange
-from deconfound.data.questions import Question
+from deconfound.data.questions import LETTERS, Question, Reply
 from deconfound.errors import InputError
 from deconfound.evaluation.audit import QUESTIONS, report
 from deconfound.evaluation.audit.measures import Evidence, measure
@@ -30,7 +30,7 @@ from deconfound.pipelines.choices.plan import (
     read_data,
 )
 from deconfound.pipelines.choices.results import LEFT_OUT, left_out_file
-from deconfound.pipelines.choices.scores import score_beside, score_conditions
+from deconfound.pipelines.choices.scores import ScoreTable, score_beside, score_conditions
 from deconfound.pipelines.method import DATA_KEY, Outcome
 from deconfound.runtime.engine import Engine
 from deconfound.runtime.records import Record
@@ -154,19 +154,32 @@ def _scored(
             Picks.of_rotations(logp, counts) if row == "rotations" else Picks.of_scores(logp)
         )
     # The questions keep all their media, so that another model can be audited on a pruned file.
-    questions = []
-    for i, question in enumerate(plan.questions):
-        if not table.errors[i]:
-            count, (full, blind) = len(question.options), table.replies.get(i, (None, None))
-            answered = replace(
-                question,
-                logits_full=None if full else tuple(table.full[i, :count].tolist()),
-                logits_blind=None if blind else tuple(table.blind[i, :count].tolist()),
-                reply_full=full,
-                reply_blind=blind,
-            )
-            questions.append(answered)
+    questions = [
+        _with_answers(question, table, i)
+        for i, question in enumerate(plan.questions)
+        if not table.errors[i]
+    ]
     return questions, picks, table.notes + extra.notes, left_out_file(table)
+
+
+def _with_answers(question: Question, table: ScoreTable, row: int) -> Question:
+    """Gives a question its scores or, if any in the table lacks them, its replies."""
+    full, blind = (side[row, : len(question.options)] for side in (table.full, table.blind))
+    if not table.replies:
+        return replace(
+            question,
+            logits_full=tuple(full.tolist()),
+            logits_blind=tuple(blind.tolist()),
+            reply_full=None,
+            reply_blind=None,
+        )
+    with_context, without = (
+        reply or Reply(LETTERS[best := int(logp.argmax())], best)
+        for reply, logp in zip(table.replies.get(row, (None, None)), (full, blind), strict=True)
+    )
+    return replace(
+        question, logits_full=None, logits_blind=None, reply_full=with_context, reply_blind=without
+    )
 
 
 def _announcement(questions: int, draws: dict[AuditCondition, int]) -> str:

@@ -31,6 +31,7 @@ if TYPE_CHECKING:
 
 PLAIN = "jsonl"
 """The format of predictions that is no benchmark's."""
+_FEW_QUESTIONS = 20
 
 
 def load_model(folder: str, gpus: float | None = None) -> Calibrator:
@@ -100,6 +101,7 @@ def predict(job: DcvcJob, request: PredictionRequest, engine: Engine) -> Predict
     )
     faults.check_limit(plan.errors, len(questions), plan.job.data.max_missing, "questions")
     plan = with_saved_adapter(plan, model_folder, engine.workspace)
+    engine = engine.for_small_work(job.extract) if len(questions) <= _FEW_QUESTIONS else engine
     scored = score(plan, engine)
     full, blind, notes = scored.full, scored.blind, read.notes + scored.notes
     # A Hub model is pinned to the revision of the training; a folder or a class cannot be.

@@ -101,7 +101,8 @@ def train_calibrators(trainings: Sequence[DcvcTraining], engine: Engine) -> list
         if not ((kept := entry.result()) and kept.is_whole(engine.workspace))
     ]
     if missing:
-        engine.train_each(missing, trainings[0].recipe.train)
+        settings, is_small = trainings[0].recipe.train, len(missing) == 1 and trainings[0].is_small
+        (engine.for_small_work(settings) if is_small else engine).train_each(missing, settings)
     return [entry.finished() for entry in entries]
 
 

@@ -35,6 +35,7 @@ MODELS = Stage("models", 1, Files)
 UNREAD = "reader_without_passage"
 """The reader again, asked without its passage. It is no row: it shows what the reader guesses."""
 _READER_TOKENS = 512
+_FEW_QUESTIONS = 1000
 
 
 @dataclass(frozen=True)
@@ -176,6 +177,14 @@ class DcvcTraining:
     """The questions to answer, by name. With None, as in a sweep, it stops after VCDA."""
     controls: Mapping[str, Control] = field(default_factory=dict)
     saves_model: bool = False
+
+    @property
+    def is_small(self) -> bool:
+        """Says whether it trains only heads, on few questions."""
+        recipes = [self.recipe, *(control.recipe for control in self.controls.values())]
+        texts = [self.examples.texts, *(self.targets or {}).values()]
+        is_frozen = all(recipe.settings.freeze_encoder for recipe in recipes)
+        return is_frozen and sum(len(own.questions) for own in texts) <= _FEW_QUESTIONS
 
     def locate(self) -> Stored[Trained]:
         """Returns where the whole outcome is stored, so that a rerun starts no workers."""

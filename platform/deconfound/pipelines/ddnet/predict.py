@@ -39,6 +39,7 @@ if TYPE_CHECKING:
 USAGE = "usage.json"
 """The file in a model's folder with the job's `regions` and `decoding`, for new events."""
 _SPLIT = "new"
+_FEW_EVENTS = 100
 
 
 def prediction_job(job: DdnetJob, request: PredictionRequest) -> tuple[DdnetJob, list[str]]:
@@ -53,6 +54,7 @@ def predict(job: DdnetJob, request: PredictionRequest, engine: Engine) -> Predic
     model_folder, data_file = request.model_folder, request.data_file
     if not (events := read_events(data_file, _SPLIT)):
         raise InputError(f"{data_file} has no events. Check that it is the right file.")
+    engine = engine.for_small_work(job.extract) if len(events) <= _FEW_EVENTS else engine
     plan = _plan(job, model_folder, events, engine.workspace)
     usable = usable_events(plan, engine, [_SPLIT])[_SPLIT]
     model = StoredModel(model_folder, saved.digest(model_folder))

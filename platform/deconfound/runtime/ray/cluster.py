@@ -68,17 +68,26 @@ def private_home() -> Iterator[str]:
         yield home
 
 
+def would_embed() -> bool:
+    """Says whether `connect` would start a cluster of its own on this machine."""
+    return not _is_connected() and (os.environ.get("RAY_ADDRESS") or "local") == "local"
+
+
+def _is_connected() -> bool:
+    return "ray" in sys.modules and sys.modules["ray"].is_initialized()
+
+
 @contextmanager
 def connect(verbose: bool = False) -> Iterator[bool]:
     """Make Ray usable. Yields whether the cluster is embedded.
 
     A connection that the caller already has is used and left open.
     """
-    if "ray" in sys.modules and sys.modules["ray"].is_initialized():
+    if _is_connected():
         yield False
         return
     address = os.environ.get("RAY_ADDRESS") or "local"
-    embedded = address == "local"
+    embedded = would_embed()
     for_workers = {"RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.2", **QUIET_LIBRARIES}
     for_workers |= unless_set(KEEPING_MEMORY)
     with ExitStack() as stack:

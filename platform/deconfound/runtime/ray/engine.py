@@ -74,6 +74,14 @@ class RayEngine(Engine):
             self._stack.enter_context(self._explaining_waits())
         return Connection(embedded, probe, capacity)
 
+    def for_small_work(self, request: Resources) -> Engine:
+        """Returns an engine without Ray, unless there is a cluster or the job sizes its workers."""
+        has_cluster = "connection" in vars(self) or not cluster.would_embed()
+        is_sized = (request.workers or 1) > 1 or request.cpus or request.gpus
+        if has_cluster or is_sized or storage.is_remote(self.workspace.location):
+            return self
+        return Engine(self.workspace, self.report)
+
     def claim(self, entry: Entry) -> AbstractContextManager[None]:
         """Joins the cluster first if `entry` is on object storage, where Ray holds the claims."""
         if storage.is_remote(entry.location):
