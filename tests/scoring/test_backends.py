@@ -8,7 +8,7 @@ import pytest
 import deconfound
 from deconfound.runtime.engine import Engine
 from deconfound.scoring import backends
-from deconfound.scoring.scorer import Failure, LoadedScorer, Score, Scorer
+from deconfound.scoring.scorer import Failure, Score, Scorer
 
 ROWS = [{"question": f"Why {i}?", "options": ["a", "b"], "context": f"text {i}"} for i in range(10)]
 asked, away = [], set()
@@ -33,8 +33,8 @@ class Remote:
 
 
 @dataclass(frozen=True)
-class Coin(Scorer, LoadedScorer):
-    revision, media = "1", frozenset()
+class Coin(Scorer):
+    revision, media, precision = "1", frozenset(), ""
 
     @classmethod
     def pin(cls, settings, check):
@@ -46,11 +46,11 @@ class Coin(Scorer, LoadedScorer):
     def encode(self, material, asks):
         return material.text, asks
 
-    def stream(self, contexts):
-        for number, (text, asks) in enumerate(contexts):
-            asked.append(text)
-            answer = Failure("refused", True) if text in away else Score(np.log([0.2, 0.8]))
-            yield from ((number, position, answer) for position in range(len(asks)))
+    def score(self, encoded):
+        text, asks = encoded
+        asked.append(text)
+        outcome = Failure("refused", is_final=True) if text in away else Score(np.log([0.2, 0.8]))
+        return [outcome] * len(asks)
 
 
 def test_a_passing_failure_is_counted_and_tried_again_alone():

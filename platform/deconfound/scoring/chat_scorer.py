@@ -11,7 +11,7 @@ from deconfound.errors import InputError
 from deconfound.scoring.chat import Chat, Prompts
 from deconfound.scoring.letters import read_letters
 from deconfound.scoring.prompt import Ask, Material
-from deconfound.scoring.scorer import LoadedScorer, Placed, Score, too_long
+from deconfound.scoring.scorer import Placed, Score, StreamingScorer, too_long
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,7 @@ class Encoded:
     groups: list[Prompts]
 
 
-class ChatScorer(LoadedScorer[Encoded]):
+class ChatScorer(StreamingScorer[Encoded]):
     """Scores with a model's own template and tokenizer. A subclass runs the model."""
 
     def __init__(self, chat: Chat, name: str) -> None:

@@ -15,7 +15,7 @@ from deconfound.data.media.video import Clip, read_video
 from deconfound.data.questions import Context
 from deconfound.scoring.media_keys import MediaKeys
 from deconfound.scoring.prompt import Ask, read_material
-from deconfound.scoring.scorer import Failure, Scorer
+from deconfound.scoring.scorer import Failure, Scorer, answers
 from deconfound.storage import digest
 
 COLUMNS = pa.schema(
@@ -129,7 +129,7 @@ class ScoringExtractor:
                 begun.append((unit.keys, inputs))
                 yield encoded
 
-        for number, position, answer in self._scorer.stream(contexts()):
+        for number, position, answer in answers(self._scorer, contexts()):
             key, inputs = begun[number][0][position], begun[number][1]
             if isinstance(answer, Failure):
                 yield {"key": key, "error": answer.message, "retry": not answer.is_final}

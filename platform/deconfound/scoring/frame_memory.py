@@ -49,7 +49,7 @@ class _Tower:
             if not clip.output:
                 clip.output["whole"] = self._forward(*given, **named)
             self._forget()
-            return copy.copy(clip.output["whole"])  # the model writes to what it is given
+            return copy.deepcopy(clip.output["whole"])  # the model writes to what it is given
         named |= {"pixel_values": given[0]} if given else {}
         pixels = named["pixel_values"]
         frames = [

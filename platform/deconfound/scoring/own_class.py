@@ -3,7 +3,7 @@
 import importlib
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self, override
 
@@ -15,7 +15,7 @@ from deconfound.hub import ModelCheck
 from deconfound.scoring.arrays import normalised
 from deconfound.scoring.inputs import MEDIA
 from deconfound.scoring.prompt import Ask, Material
-from deconfound.scoring.scorer import Failure, LoadedScorer, Placed, Score, Scorer
+from deconfound.scoring.scorer import Failure, LoadedScorer, Score, Scorer
 from deconfound.scoring.settings import Input, ScorerSettings
 
 _imported_sources: dict[str, str] = {}
@@ -84,19 +84,16 @@ class ClassScorer(Scorer):
 
 
 @dataclass(frozen=True)
-class _LoadedClass(LoadedScorer[tuple[Material, Sequence[Ask]]]):
+class _LoadedClass:
     name: str
     instance: Any
+    precision: str = ""
 
     def encode(self, material: Material, asks: Sequence[Ask]) -> tuple[Material, Sequence[Ask]]:
         return material, asks
 
-    def stream(self, contexts: Iterable[tuple[Material, Sequence[Ask]]]) -> Iterator[Placed]:
-        for number, context in enumerate(contexts):
-            for position, answer in enumerate(self._answers(*context)):
-                yield number, position, answer
-
-    def _answers(self, material: Material, asks: Sequence[Ask]) -> Sequence[Score | Failure]:
+    def score(self, encoded: tuple[Material, Sequence[Ask]]) -> Sequence[Score | Failure]:
+        material, asks = encoded
         try:
             rows = [np.asarray(row, dtype=float) for row in self.instance.logits(material, asks)]
         except TransientError as error:

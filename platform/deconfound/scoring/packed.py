@@ -25,7 +25,11 @@ class _Embedded(Exception):
 
 def can_pack(model: Any) -> bool:
     """Says whether every layer keeps every token, as sliding windows and recurrences do not."""
-    return all(type(layer) is DynamicLayer for layer in DynamicCache(config=model.config).layers)
+    try:
+        layers = DynamicCache(config=model.config).layers
+    except AttributeError:  # a repository's own config, with other names for its sizes
+        return False
+    return all(type(layer) is DynamicLayer for layer in layers)
 
 
 @dataclass

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, Protocol, Self, override
 
 import numpy as np
 import pyarrow as pa
@@ -68,25 +68,42 @@ type Placed = tuple[int, int, Answer]
 """The number of a context, the position of an ask among that context's, and its answer."""
 
 
-class LoadedScorer[Encoded](ABC):
+class LoadedScorer[Encoded](Protocol):
     """A scorer in a worker's memory. To stop the whole job, it raises InputError."""
 
     @property
     def precision(self) -> str:
         """Returns the name of the type that it computes in, or "" if that is unknown."""
-        return ""
 
-    @abstractmethod
     def encode(self, material: Material, asks: Sequence[Ask]) -> Encoded:
-        """Prepares one context's prompts. It runs on other threads, ahead of `stream`."""
+        """Prepares one context's prompts. It runs on other threads, ahead of `score`."""
+
+    def score(self, encoded: Encoded) -> Sequence[Answer]:
+        """Returns an answer for each of the asks that were encoded, in their order."""
+
+
+class StreamingScorer[Encoded](LoadedScorer[Encoded]):
+    """A loaded scorer that gains from working on several contexts at once."""
 
     @abstractmethod
     def stream(self, contexts: Iterable[Encoded]) -> Iterator[Placed]:
-        """Yields each ask's answer, in any order. It may work on several contexts at once."""
+        """Yields each ask's answer, in any order."""
 
+    @override
     def score(self, encoded: Encoded) -> list[Answer]:
-        """Returns the answers for one context, in the order of its asks."""
         return [answer for *_, answer in sorted(self.stream([encoded]), key=lambda p: p[1])]
+
+
+def answers[Encoded](
+    scorer: LoadedScorer[Encoded], contexts: Iterable[Encoded]
+) -> Iterator[Placed]:
+    """Yields the answers for many contexts, which are taken together if the scorer can do that."""
+    if isinstance(scorer, StreamingScorer):
+        yield from scorer.stream(contexts)
+        return
+    for number, encoded in enumerate(contexts):
+        for position, answer in enumerate(scorer.score(encoded)):
+            yield number, position, answer
 
 
 @dataclass(frozen=True)

@@ -15,9 +15,9 @@ from deconfound.scoring.prompt import Ask, Material, cut_at, cut_points, passage
 from deconfound.scoring.scorer import (
     Answer,
     Failure,
-    LoadedScorer,
     Placed,
     Score,
+    StreamingScorer,
     Written,
     too_long,
 )
@@ -41,7 +41,7 @@ class Requests:
     fields: dict[str, Any]
 
 
-class ServerClient(LoadedScorer[Requests]):
+class ServerClient(StreamingScorer[Requests]):
     """Has several contexts under way, each in a lane that asks its questions one after another.
 
     So each question after the first finds its context in the server's prefix cache.
@@ -52,6 +52,11 @@ class ServerClient(LoadedScorer[Requests]):
         self._lanes = settings.concurrency or served.concurrency
         self._replies_as = served.replies_as
         self._failures_in_a_row = 0
+
+    @property
+    def precision(self) -> str:
+        """Returns "", since a server does not say."""
+        return ""
 
     def encode(self, material: Material, asks: Sequence[Ask]) -> Requests:
         """Encodes the media once, for all of the questions."""
