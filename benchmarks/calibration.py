@@ -16,7 +16,6 @@ from deconfound import hub
 from deconfound.data.question_sets import read_file
 from deconfound.data.question_settings import QuestionData
 from deconfound.dcvc import heads, vcda
-from deconfound.dcvc.encoder import TextEncoder
 from deconfound.dcvc.examples import Examples, Texts
 from deconfound.dcvc.objective import Calibration
 from deconfound.dcvc.settings import CalibratorSettings, VcdaSettings
@@ -29,6 +28,7 @@ from deconfound.runtime.settings import TrainSettings
 from deconfound.runtime.worker import Worker
 from deconfound.runtime.workspace import Workspace
 from deconfound.scoring.arrays import normalised
+from deconfound.text_encoder import TextEncoder
 from testbed import tiny_models
 
 ENCODER = "sentence-transformers/all-MiniLM-L6-v2"

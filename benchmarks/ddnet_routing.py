@@ -1,56 +1,94 @@
-"""Every routing on drawn events, whose planted cues mislead in validation, over several seeds.
+"""A fair test of DDNet: each routing on the hard drawn task, its cue kept, removed or reversed.
 
-Regions and dictionaries come from the real ResNet-50 and BERT. The generator is a small GPT-2
-trained from scratch, so that all runs fit in minutes on a CPU.
+python -m benchmarks.ddnet_routing FOLDER [--seeds 0 1 2 3 4] [--rows none learned ...]
+
+Each seed has its own data, cues and weights. Regions and dictionaries come from the real ResNet-50
+and BERT, and the generator is a small GPT-2 trained from scratch. Finished work is reused.
 """
 
 import argparse
 from collections import defaultdict
+from dataclasses import replace
 from pathlib import Path
 from typing import get_args
 
 import numpy as np
+from scipy import stats
 
-from deconfound.data.drawn.events import draw_events
+from deconfound.data.drawn.events import HARD, Scene, infer, scenes, write_scenes
 from deconfound.ddnet.settings import Routing
 from deconfound.pipelines.ddnet import method as ddnet
+from deconfound.pipelines.ddnet.generation import generate
+from deconfound.pipelines.ddnet.regions import usable_events
+from deconfound.pipelines.job import changed
 from deconfound.runtime.engine import Engine
 from deconfound.runtime.workspace import Workspace
 from testbed.planted_routes import planted_shares, study_job
 
-_TRAIN, _VAL = 800, 200
-_METRICS = ("bleu2", "meteor", "cider", "acc50", "audit/lean")
+_TRAIN, _VAL = 800, 100
+_USES = ("kept", "removed", "reversed")
+_AGAINST, _CEILING = "against_bias", "none, cue unrelated in training"
+_ROWS = sorted(get_args(Routing.__value__), key=lambda name: name != "none")
+_ROWS += [_AGAINST, _CEILING]
+
+
+def _parts(scene: Scene, relation: str) -> list[str]:
+    """The verb, object and ending."""
+    verb, _, thing, _, _, ending = infer(scene)[relation][0].split()
+    return [verb, thing, ending]
+
+
+def measure(folder: Path, row: str, seed: int, engine: Engine) -> tuple[list[float], dict]:
+    """The percent of parts right under each use of the cue, and that follow a reversed one."""
+    val = [scene for use in _USES for scene in scenes(_VAL, f"val {use}", seed, HARD, use)]
+    use = "unrelated" if row == _CEILING else "kept"
+    if not ((folder := folder / f"{use}-{seed}") / "data/val_annots.json").exists():
+        write_scenes(folder / "data", "train", scenes(_TRAIN, "train", seed, HARD, use), seed)
+        write_scenes(folder / "data", "val", val, seed)
+    job = study_job(folder, "none" if row in (_AGAINST, _CEILING) else row, seed, HARD)
+    plan = ddnet.prepare(changed(job, {"ddnet.against_bias": row == _AGAINST}), engine.workspace)
+    usable = usable_events(plan, engine, ["train"], ["val", "test"])
+    model = ddnet.train(plan, usable["train"], engine, ["ddnet"])["ddnet"].model
+    written = generate(plan, model, usable["val"].events, usable["val"].regions, engine)
+
+    def shares(truths: list[Scene]) -> np.ndarray:
+        found = [
+            part in one.sentences[0].split()
+            for scene, own in zip(truths, written, strict=True)
+            for one in own.generations
+            for part in _parts(scene, one.relation)
+        ]
+        return 100 * np.reshape(found, (len(_USES), -1)).mean(1)
+
+    cued = [replace(s, activity=s.usual[0], prop=s.usual[1], room=s.usual[2]) for s in val]
+    planted = planted_shares(plan, engine, _VAL) if row == "learned" else {}
+    return [*shares(val), shares(cued)[-1]], planted
 
 
 def main(argv: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="for the data and the workspace; reused")
-    parser.add_argument("--seeds", type=int, default=3)
-    arguments = parser.parse_args(argv)
-    folder = arguments.folder.absolute()
-    if not (folder / "data" / "val_annots.json").exists():
-        draw_events(folder / "data", _TRAIN, _VAL)
-    engine = Engine(Workspace.open(folder / "workspace"))
+    parser.add_argument("--seeds", type=int, nargs="+", default=range(5))
+    parser.add_argument("--rows", nargs="+", choices=_ROWS, default=_ROWS)
+    options = parser.parse_args(argv)
+    engine = Engine(Workspace.open((folder := options.folder.absolute()) / "workspace"))
     measured, planted = defaultdict(list), defaultdict(list)
-    for seed in range(arguments.seeds):
-        for routing in get_args(Routing.__value__):
-            plan = ddnet.prepare(study_job(folder, routing, seed), engine.workspace)
-            outcome = ddnet.run(plan, engine)
-            values = 100 * np.array([outcome.rows["ddnet"][name] for name in _METRICS], float)
-            measured[routing].append([*values, outcome.record.metrics["holdout_loss"]])
-            print(f"seed {seed}, {routing}: {np.round(measured[routing][-1], 3)}", flush=True)
-            if routing == "learned":
-                for name, share in planted_shares(plan, engine).items():
-                    planted[name].append(round(100 * float(share), 1))
-
-    print(
-        f"\n| routing | {' | '.join(_METRICS)} | holdout loss |\n|{' --- |' * (len(_METRICS) + 2)}"
-    )
-    for routing, runs in measured.items():
-        means, spreads = np.mean(runs, 0), np.std(runs, 0, ddof=len(runs) > 1)
-        digits = [1] * len(_METRICS) + [3]
-        cells = [f"{m:.{d}f} ± {s:.{d}f}" for m, s, d in zip(means, spreads, digits, strict=True)]
-        print(f"| `{routing}` | {' | '.join(cells)} |")
+    for seed in options.seeds:
+        for row in options.rows:
+            values, found = measure(folder, row, seed, engine)
+            measured[row].append(values)
+            print(f"seed {seed}, {row}: {np.round(values, 1)}", flush=True)
+            for name, share in found.items():
+                planted[name].append(round(100 * float(share), 1))
+    if len(options.seeds) < 2 or "none" not in measured:
+        return
+    print("\n| Row | Kept | Removed | Reversed | Follows it | Reversed, less `none` |")
+    for row, runs in measured.items():
+        cells = [f"{own.mean():.1f} ± {own.std(ddof=1):.1f}" for own in np.transpose(runs)]
+        leads = np.subtract(runs, measured["none"])[:, _USES.index("reversed")]
+        reach = stats.t.ppf(0.975, len(leads) - 1) * stats.sem(leads)
+        lead = f"{leads.mean():+.1f} [{leads.mean() - reach:.1f}, {leads.mean() + reach:.1f}]"
+        print(f"| `{row}` | {' | '.join(cells)} | {lead} |")
     print("\nPercent of routes that name the planted modality, by seed (chance is 33.3):")
     for name, by_seed in planted.items():
         print(f"  {name}: {by_seed}")

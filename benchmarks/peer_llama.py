@@ -45,6 +45,8 @@ _FOR_VIDEO = [(1, "on"), (1, "off")]
 class _Try:
     seconds: float
     tokens: int
+    """Those that the server ran. `shown` also counts those that it had in its cache."""
+    shown: int
     flags: list[str]
     answers: list[np.ndarray]
 
@@ -75,21 +77,25 @@ def _bare(model: Path, requests: Sequence[Request], flags: list[str]) -> _Try:
 
         with ThreadPoolExecutor(scorer.served.concurrency) as threads:
             seconds, _ = timing.timed(lambda: list(threads.map(send, lanes.values())))
-    answers, tokens = [], 0
+    answers, tokens, shown = [], 0, 0
     for i, (_, ask) in enumerate(requests):
         reply = json.loads(replies[i])
         listed = reply["choices"][0]["logprobs"]["content"][0]["top_logprobs"]
         score = read_letters([(own["token"], own["logprob"]) for own in listed], len(ask.options))
         answers.append(np.exp(score.logp))
         tokens += reply["timings"]["prompt_n"]
-    return _Try(seconds, tokens, flags, answers)
+        shown += reply["usage"]["prompt_tokens"]
+    return _Try(seconds, tokens, shown, flags, answers)
 
 
 def _row(local: work.Local, requests: Sequence[Request], best: _Try) -> dict:
     """`ratio_tokens` is the tokens that the server ran for each of ours."""
     scorer = local.load()
     groups = (g for c, a in requests for g in scorer.encode(read_material(c, _FRAMES), [a]).groups)
-    tokens = len(PrefixTree.of([prompt for group in groups for prompt in group.ids]))
+    prompts = [prompt for group in groups for prompt in group.ids]
+    if (ours := sum(map(len, prompts))) != best.shown:
+        return {"left_out": f"this build shows the model {best.shown} tokens, and we show {ours}"}
+    tokens = len(PrefixTree.of(prompts))
     row = work.beside(best.seconds, best.answers, local, requests, _TOLERANCE)
     return row | {"ratio_tokens": best.tokens / tokens, "flags": " ".join(best.flags[:4])}
 

@@ -12,18 +12,24 @@ from deconfound.ddnet.words import frequent_words
 _HEAD_WIDTH = 16
 
 
-def drawn_tokenizer() -> PreTrainedTokenizerFast:
+def drawn_tokenizer(task: drawn_events.Task = drawn_events.EASY) -> PreTrainedTokenizerFast:
     """Knows every word that drawn events use."""
     texts = []
-    for scene in drawn_events.scenes(500, "val", seed=0):
+    for scene in drawn_events.scenes(500, "val", 0, task):
         described = drawn_events.describe(scene)
         texts += [described["event"], described["place"]]
         texts += [text for own in drawn_events.infer(scene).values() for text in own]
     return word_tokenizer(frequent_words(texts, 1000))
 
 
-def write_backbone(folder: Path, layers: int, width: int, seed: int = 0) -> str:
-    tokenizer = drawn_tokenizer()
+def write_backbone(
+    folder: Path,
+    layers: int,
+    width: int,
+    seed: int = 0,
+    task: drawn_events.Task = drawn_events.EASY,
+) -> str:
+    tokenizer = drawn_tokenizer(task)
     torch.manual_seed(seed)
     config = GPT2Config(
         vocab_size=len(tokenizer),

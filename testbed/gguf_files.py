@@ -17,7 +17,7 @@ def write(model, processor, folder: Path) -> Path:
 
 
 def without_tiles(projector: Path) -> None:
-    """Has llama.cpp show a picture once. Otherwise it adds a tile, even for a small one."""
+    """Has build 9222 show a picture once. Otherwise it adds a tile, as later builds always do."""
     field = gguf.GGUFReader(projector, "r+").fields["clip.vision.preproc_image_size"]
     field.parts[field.data[0]][0] = 0
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import requests
 
-INSTALL = "install llama.cpp (`micromamba create -n llama -c conda-forge 'llama.cpp=*=cpu*'`)"
+INSTALL = "install llama.cpp (`micromamba create -n llama -c conda-forge 'llama.cpp=9222=cpu*'`)"
 MODEL = "HuggingFaceTB/SmolVLM2-256M-Video-Instruct"
 SIDE = 512
 """Of the tower's pictures. Others would be resized, which each side does in its own way."""
@@ -42,6 +42,7 @@ def serving(model: Path, *flags: str) -> Iterator[str]:
         port = probe.getsockname()[1]
     address = f"http://127.0.0.1:{port}"
     command = [program(), "--model", model, "--host", "127.0.0.1", "--port", str(port), *flags]
+    command += ["--alias", model.name]  # newer releases would name it by its whole path
     with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as server:
         try:
             while not _is_ready(address):

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from deconfound.data.drawn.events import EASY, Task
 from deconfound.ddnet.settings import MODALITIES
 from deconfound.pipelines.ddnet import method as ddnet
 from deconfound.pipelines.ddnet.bias import BiasStage
@@ -14,10 +15,10 @@ from deconfound.runtime.engine import Engine
 from testbed.drawn_models import write_backbone
 
 
-def study_job(folder: Path, routing: str, seed: int) -> DdnetJob:
+def study_job(folder: Path, routing: str, seed: int, task: Task = EASY) -> DdnetJob:
     backbone = folder / f"backbone-{seed}"
     if not backbone.exists():
-        write_backbone(backbone, layers=2, width=64, seed=seed)
+        write_backbone(backbone, layers=2, width=64, seed=seed, task=task)
     return DdnetJob.model_validate(
         {
             "method": "ddnet",
@@ -32,8 +33,11 @@ def study_job(folder: Path, routing: str, seed: int) -> DdnetJob:
     )
 
 
-def planted_shares(plan: DdnetPlan, engine: Engine) -> dict[str, float]:
-    """How often equation 3, and the router, name the modality that holds the cue."""
+def planted_shares(plan: DdnetPlan, engine: Engine, first: int | None = None) -> dict[str, float]:
+    """How often equation 3, and the router, name the modality that holds the cue.
+
+    The router is judged on the `first` validation events.
+    """
     usable = usable_events(plan, engine, ["train"], ["val", "test"])
     training = ddnet.train(plan, usable["train"], engine, ["ddnet"])["ddnet"]
     planted = {
@@ -61,5 +65,5 @@ def planted_shares(plan: DdnetPlan, engine: Engine) -> dict[str, float]:
             f"equation 3, where the cue is in the {modality}": right[cues == number].mean()
             for number, modality in enumerate(MODALITIES)
         },
-        "the router, on validation events": (planted["val"] == chosen.T).mean(),
+        "the router, on validation events": (planted["val"] == chosen.T)[:, :first].mean(),
     }

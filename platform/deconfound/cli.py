@@ -38,15 +38,16 @@ Verbose = Annotated[bool, typer.Option("--verbose", "-v", help="Show Ray's logs 
 @app.command(context_settings={"ignore_unknown_options": True})
 def audit(
     words: Annotated[
-        list[str], typer.Argument(metavar="JOB | --full FILE... [--blind FILE...] [KEY=VALUE]...")
+        list[str],
+        typer.Argument(metavar="JOB | RUN | --full FILE... [--blind FILE...] [KEY=VALUE]..."),
     ],
     out: OutFolder = None,
     verbose: Verbose = False,
 ) -> None:
     """Measure how far a model and a benchmark lean on language, with no training.
 
-    Give a job, whose model is scored, or the result files of lmms-eval, VLMEvalKit or
-    lm-evaluation-harness: after --full those with the media, and after --blind those without.
+    Give a job, whose model is scored, a finished run, or the result files of lmms-eval, VLMEvalKit
+    or lm-evaluation-harness: after --full those with the media, and after --blind those without.
     """
     # Click has no option that takes any number of values, as a shell's glob gives them.
     lists: dict[str, list[str]] = {"JOB": [], "--full": [], "--blind": []}

@@ -14,9 +14,12 @@ _memory: ContextVar[Memory | None] = ContextVar("memory", default=None)
 
 
 @contextmanager
-def remembering(memory: Memory) -> Iterator[None]:
-    """Has `remembered` functions keep their results in `memory` during the block."""
-    token = _memory.set(memory)
+def remembering(memory: Memory | None = None) -> Iterator[None]:
+    """Has `remembered` functions keep their results in `memory` during the block.
+
+    By default that is the memory in use, or else a new one.
+    """
+    token = _memory.set(next(own for own in (memory, _memory.get(), {}) if own is not None))
     try:
         yield
     finally:

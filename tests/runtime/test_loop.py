@@ -6,7 +6,7 @@ import pytest
 import torch
 import torch.distributed as dist
 
-from deconfound.dcvc.encoder import LiveFeatures, TextEncoder
+from deconfound.dcvc.encoder import LiveFeatures
 from deconfound.dcvc.examples import Examples, Texts
 from deconfound.dcvc.objective import Calibration
 from deconfound.dcvc.settings import CalibratorSettings
@@ -18,6 +18,7 @@ from deconfound.runtime.settings import TrainSettings
 from deconfound.runtime.worker import Worker
 from deconfound.runtime.workspace import Entry
 from deconfound.scoring.arrays import normalised
+from deconfound.text_encoder import TextEncoder
 from tests.jobs import ROOT
 from tests.simulated import two_kinds
 

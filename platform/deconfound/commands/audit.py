@@ -4,10 +4,12 @@ import os
 from collections.abc import Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from deconfound import storage
 from deconfound.commands import outputs
+from deconfound.commands.finished_runs import FinishedRun, find_run, is_run
 from deconfound.commands.run import job_identity, parameters, publish, whereabouts
 from deconfound.commands.session import JobSource, PathLike, showing, without_collection
 from deconfound.data.formats.results.reading import read_results
@@ -19,11 +21,13 @@ from deconfound.data.tables.rows import stream_records
 from deconfound.errors import InputError
 from deconfound.evaluation.audit import QUESTIONS
 from deconfound.evaluation.audit.report import condition_table, measure_table
+from deconfound.evaluation.table import cells
 from deconfound.evaluation.table_files import as_text
-from deconfound.pipelines.choices.audit import OUTPUTS, prepare_audit, run_audit
+from deconfound.pipelines.choices.audit import OUTPUTS, AuditPlan, prepare_audit, run_audit
 from deconfound.pipelines.choices.plan import ChoiceJob
-from deconfound.pipelines.job import Overrides, parse_overrides, validated, with_overrides
-from deconfound.pipelines.methods import load_job
+from deconfound.pipelines.job import Overrides, changed, parse_overrides, validated, with_overrides
+from deconfound.pipelines.method import RunAudit
+from deconfound.pipelines.methods import load_job, method_of
 from deconfound.runtime.engine import Engine
 from deconfound.runtime.ray.engine import RayEngine
 from deconfound.runtime.records import Record
@@ -63,7 +67,12 @@ class Audit:
             return pandas.read_parquet(file)
 
     def __str__(self) -> str:
-        tables = (condition_table(self.rows), measure_table(self.rows))
+        is_generator = "ddnet" in self.rows
+        tables = (
+            [cells(self.rows)]
+            if is_generator
+            else [condition_table(self.rows), measure_table(self.rows)]
+        )
         parts = [
             "\n".join(self.verdict),
             *(as_text(table).rstrip() for table in tables if len(table) > 1),
@@ -86,52 +95,79 @@ def audit(
 ) -> Audit:
     """Audit a job's model on every labelled question, or else the results `full` and `blind`.
 
+    In the place of a job, a finished run's folder or MLflow id audits the model that it trained.
     Nothing is trained. Results need no model and no Ray. Raises DeconfoundError.
     """
     if (job is None) == (full is None) or (job is not None and blind is not None):
         raise InputError("Give a job file, or else result files as --full FILE and --blind FILE.")
     store = Workspace.open(workspace)
-    settings, read = (
-        (_job(job, overrides), None) if job is not None else _results(full, blind, overrides, store)
+    finished = (
+        find_run(job, store.location)
+        if isinstance(job, str | os.PathLike) and is_run(job)
+        else None
     )
     with showing(verbose, quiet) as display:
-        with without_collection():
-            plan = prepare_audit(settings, store, read)
-        if full is not None and not (
-            plan.scoring or any(q.logits_full or q.reply_full for q in plan.questions)
-        ):
-            names = ", ".join(_files(full) or ["full"])
-            raise InputError(f"{names[:200]} {NO_ANSWERS}")
-        if out:
-            outputs.check_folder(os.fspath(out), plan.job, OUTPUTS, [job])
-        if read:  # so that job.yaml audits the same questions and answers again
-            saved = plan.job.data.model_copy(
-                update={"val": QUESTIONS, "columns": {}, "answers": "letter"}
+        if finished:
+            prepared, read, asks_a_model = _of_run(finished, overrides, store), None, True
+        else:
+            settings, read = (
+                (_job(job, overrides), None)
+                if job is not None
+                else _results(full, blind, overrides, store)
             )
-            plan = replace(plan, job=plan.job.model_copy(update={"data": saved}))
+            plan = _of_job(settings, store, read, full)
+            prepared = RunAudit(plan, OUTPUTS, partial(run_audit, plan))
+            asks_a_model = plan.scoring is not None
+        named = prepared.plan
+        if out:
+            inputs = [finished.path("model") if finished else job]
+            outputs.check_folder(os.fspath(out), named.job, prepared.outputs, inputs)
+        if read:  # so that job.yaml audits the same questions and answers again
+            saved = {"val": QUESTIONS, "columns": {}, "answers": "letter"}
+            data = plan.job.data.model_copy(update=saved)
+            named = replace(plan, job=plan.job.model_copy(update={"data": data}))
         # Without a model this takes seconds, in which a helper process may be importing MLflow.
         with without_collection():
-            outcome = None if plan.scoring else run_audit(plan, Engine(store, display))
-        name = f"audit of {settings.name or 'a job'}"
-        with start_run(store, settings.experiment, name, job_identity(plan)).open() as tracked:
-            tracked.log(Record(params=parameters(plan)))
+            outcome = None if asks_a_model else prepared.measure(Engine(store, display))
+        name = f"audit of {named.job.name or 'a job'}"
+        with start_run(store, named.job.experiment, name, job_identity(named)).open() as tracked:
+            tracked.log(Record(params=parameters(named)))
             if outcome is None:
                 if tracked.address:
                     display(f"MLflow run: {tracked.address}")
                 with closing(RayEngine(store, display, verbose)) as engine:
-                    outcome = run_audit(plan, engine)
-            folder = publish(plan, outcome, store, tracked, out)
-    uses_context = outcome.facts["uses_context"]
+                    outcome = prepared.measure(engine)
+            folder = publish(named, outcome, store, tracked, out)
     return Audit(
         tracked.id,
         outcome.examples,
-        uses_context,
+        outcome.facts["uses_context"],
         outcome.finding,
         outcome.rows,
         outcome.notes,
         folder,
         tracked.address,
     )
+
+
+def _of_run(finished: FinishedRun, overrides: Overrides, store: Workspace) -> RunAudit:
+    if not storage.is_folder(model := finished.path("model")):
+        raise InputError(f"{finished.folder} holds no trained model. Give a run's folder or a job.")
+    job, changes = finished.job, parse_overrides(overrides)
+    revision = finished.manifest["provenance"].get("revision.scorer")
+    same = {"scorer.revision": revision} if revision and "scorer.model" not in changes else {}
+    return method_of(job).audit_run(changed(job, same | changes), model, store)
+
+
+def _of_job(
+    job: ChoiceJob, store: Workspace, read: Splits | None, full: Results | None
+) -> AuditPlan:
+    with without_collection():
+        plan = prepare_audit(job, store, read)
+    answered = (question.logits_full or question.reply_full for question in plan.questions)
+    if full is not None and not (plan.scoring or any(answered)):
+        raise InputError(f"{', '.join(_files(full) or ['full'])[:200]} {NO_ANSWERS}")
+    return plan
 
 
 def _job(job: JobSource, overrides: Overrides) -> ChoiceJob:
@@ -145,7 +181,8 @@ def _job(job: JobSource, overrides: Overrides) -> ChoiceJob:
             )
     if not isinstance(settings := load_job(job, overrides, default_method="dcvc"), ChoiceJob):
         raise InputError(
-            f"An audit takes multiple-choice questions, which a {settings.method} job lacks."
+            f"An audit takes multiple-choice questions, which a {settings.method} job lacks. "
+            "Run it, and audit that run's folder."
         )
     return settings
 

@@ -53,6 +53,7 @@ def demo(
         plain: dict[str, Any] = parse_overrides(overrides) | {
             "audit.conditions": [],
             "scorer.lora": None,
+            "scorer.crema": None,
         }
         audited = audit(job, plain, workspace=store.location, verbose=verbose, quiet=quiet)
         verdict = [*audited.verdict, f"The audit: {storage.join(audited.out, 'report.html')}"]

@@ -19,6 +19,8 @@ from deconfound.runtime.workspace import Workspace
 from deconfound.storage import read_folder
 from deconfound.versions import OUTPUT_FOLDER
 
+_MLFLOW_ID = re.compile(r"[0-9a-f]{32}")
+
 
 @dataclass(frozen=True)
 class FinishedRun:
@@ -52,6 +54,15 @@ class FinishedRun:
             ) from None
 
 
+def is_run(name: str | os.PathLike[str]) -> bool:
+    """Says whether a name is a run's folder or has the form of an MLflow id."""
+    location = os.fspath(name)
+    is_folder = storage.is_folder(location) and storage.is_file(
+        storage.join(location, guard.MANIFEST)
+    )
+    return is_folder or bool(_MLFLOW_ID.fullmatch(location) and not os.path.exists(location))
+
+
 def find_run(run: str | os.PathLike[str], workspace: str | os.PathLike[str] | None) -> FinishedRun:
     """Opens a run's outputs.
 
@@ -63,7 +74,7 @@ def find_run(run: str | os.PathLike[str], workspace: str | os.PathLike[str] | No
         folder = storage.in_user_cache(storage.content_digest(storage.join(source, "metrics.json")))
         for name, data in read_folder(source).items():
             storage.write_bytes(storage.join(folder, name), data)
-    elif re.fullmatch(r"[0-9a-f]{32}", folder) and not os.path.isdir(folder):
+    elif _MLFLOW_ID.fullmatch(folder) and not os.path.isdir(folder):
         store, run_id = Workspace.open(workspace), folder
         folder = storage.join(store.location, "runs", run_id)
         if not os.path.isfile(storage.join(folder, guard.MANIFEST)):

@@ -13,6 +13,7 @@ from deconfound import storage
 from deconfound.errors import InputError
 from deconfound.evaluation import plots, report
 from deconfound.evaluation.audit import QUESTIONS
+from deconfound.evaluation.captions_files import EVENTS
 from deconfound.evaluation.report import Figure, Section
 from deconfound.evaluation.table import cells
 from deconfound.pipelines.job import Job, dump_job
@@ -43,8 +44,8 @@ def check_folder(
     """
     destination, names = guard.Destination(out), set(names)
     earlier = guard.read_manifest(out)
-    if earlier and (QUESTIONS in earlier["files"]) != (QUESTIONS in names):
-        held = "an audit" if QUESTIONS in earlier["files"] else "a run"
+    if earlier and _is_audit(earlier["files"]) != _is_audit(names):
+        held = "an audit" if _is_audit(earlier["files"]) else "a run"
         raise InputError(
             f"--out: {out} holds {held}, which this would remove. Name another folder."
         )
@@ -59,6 +60,10 @@ def check_folder(
         destination.check(["job.yaml"])
         written.remove("job.yaml")  # it may be the job file, since it will stay as it is
     destination.check(sorted(written), inputs_of(job, files))
+
+
+def _is_audit(files: Iterable[str]) -> bool:
+    return not {QUESTIONS, EVENTS}.isdisjoint(files)
 
 
 def inputs_of(job: Job, files: Iterable[object]) -> list[str]:

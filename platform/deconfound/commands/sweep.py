@@ -80,6 +80,7 @@ def sweep(
     """
     base, store = load_job(job, overrides), Workspace.open(workspace)
     dimensions = load_space(space, base)
+    base = base.for_sweep(dimensions)
     _check_options(dimensions, trials, grid, seeds, score_all)
     method = method_of(base)
     memory: Memory = {}
@@ -153,12 +154,12 @@ def _entry(
     """Locates this sweep's trials. With other scores to learn from, it is another sweep."""
     settings, explicit = job.model_dump(mode="json"), job.model_dump(exclude_defaults=True)
     for section, key in method_of(job).keys_since_format_1:
-        if settings.get(section) is None:
-            continue
-        if key and key not in explicit.get(section, {}):
-            settings[section].pop(key, None)
-        if not settings[section]:
+        if key is None and section not in explicit:
             del settings[section]
+        elif key and settings.get(section) and key not in explicit.get(section, {}):
+            del settings[section][key]
+            if not settings[section]:
+                del settings[section]
     return _SWEEPS.locate(
         store,
         job=settings,

@@ -18,7 +18,7 @@ def media_digests(contexts: Iterable[Context], digester: Digester) -> dict[str, 
     """Returns a digest for each file and each folder of frames that exists, by location."""
     contexts = set(contexts)
     digests = digester(file for context in contexts for file in context.files)
-    unfound = {context.video for context in contexts if context.video} - digests.keys()
+    unfound = {v for c in contexts if c.video for v in (c.video, *c.more_videos)} - digests.keys()
     folders = {folder: files for folder in unfound if (files := frame_files(folder))}
     frames = digester(file for inside in folders.values() for file in inside)
     return digests | {
@@ -39,4 +39,7 @@ def by_contents(context: Context, digests: Mapping[str, str]) -> Context:
 
     single = {field: getattr(context, field) for field in ("video", "image", "audio", "subtitles")}
     named: dict[str, Any] = {field: name(medium) for field, medium in single.items() if medium}
-    return replace(context, **named, more_images=tuple(map(name, context.more_images)))
+    named |= {
+        key: tuple(map(name, getattr(context, key))) for key in ("more_images", "more_videos")
+    }
+    return replace(context, **named)

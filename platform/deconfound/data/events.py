@@ -1,6 +1,7 @@
 """Events: what happens in a picture, where, and the sentences that people inferred from it."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -56,6 +57,22 @@ class Event:
         """
         return [(relation, text) for relation in RELATIONS for text in self.references(relation)]
 
+    def with_sentences(self, sentences: Sequence[tuple[Relation, str]]) -> Event:
+        """Returns the event with these references in the place of its own."""
+        before, intent, after = (
+            tuple(text for own, text in sentences if own == relation) for relation in RELATIONS
+        )
+        return replace(self, before=before, intent=intent, after=after)
+
     def without_references(self) -> Event:
         """Returns the event with only what a model may see."""
         return replace(self, before=(), intent=(), after=())
+
+
+@dataclass(frozen=True, slots=True)
+class BoxLabels:
+    """What a scene graph says of an image's boxes, by their tags."""
+
+    attributes: tuple[tuple[int, str], ...] = ()
+    relations: tuple[tuple[int, int, str], ...] = ()
+    """Subject, object and predicate."""

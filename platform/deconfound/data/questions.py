@@ -38,6 +38,8 @@ class Context:
     subtitles_offset: float | None = None
     """The time on the subtitles' clock at which the video begins, in seconds."""
     view: View | None = None
+    more_videos: tuple[str, ...] = ()
+    """Folders of frames that show the whole of `video` in other ways, such as its depth."""
 
     @property
     def images(self) -> tuple[Picture, ...]:
@@ -47,12 +49,20 @@ class Context:
     @property
     def files(self) -> list[str]:
         """Returns every file and folder that it names."""
-        media = (self.video, *self.images, self.audio, self.subtitles)
+        media = (self.video, *self.more_videos, *self.images, self.audio, self.subtitles)
         return [medium for medium in media if isinstance(medium, str)]
 
     def without_media(self) -> Context:
         """Returns only what can be read as text."""
-        return replace(self, video=None, image=None, more_images=(), audio=None, frame_rate=None)
+        return replace(
+            self,
+            video=None,
+            image=None,
+            more_images=(),
+            more_videos=(),
+            audio=None,
+            frame_rate=None,
+        )
 
 
 @dataclass(frozen=True, slots=True)

@@ -14,7 +14,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 
 from deconfound import storage, versions
-from deconfound.dcvc.encoder import LiveFeatures, TextEncoder
+from deconfound.dcvc.encoder import LiveFeatures
 from deconfound.dcvc.evidence import Evidence
 from deconfound.dcvc.examples import Texts, checked_scores
 from deconfound.dcvc.heads import HEADS, Head
@@ -24,6 +24,7 @@ from deconfound.dcvc.settings import DESCRIPTION, SAVED_ROWS, CalibratorSettings
 from deconfound.dcvc.terms import Terms, calibrate
 from deconfound.errors import InputError
 from deconfound.evaluation.abstention import answer_sets, floor_for
+from deconfound.text_encoder import TextEncoder
 
 _QUESTIONS_AT_ONCE = 256
 _PRIOR = "prior.safetensors"

@@ -21,13 +21,14 @@ def build_generator(
     feature_width: int,
     dictionaries: Mapping[Modality, torch.Tensor],
     seed: int,
+    reads_tags: bool = True,
 ) -> Generator:
     """Builds a generator on the CPU, so that every worker starts from the same weights.
 
     Width 0 means no images.
     """
     network = load_backbone(backbone)
-    vocabulary = load_vocabulary(backbone, tagged=feature_width > 0)
+    vocabulary = load_vocabulary(backbone, tagged=feature_width > 0, reads_tags=reads_tags)
     torch.manual_seed(seed)
     return Generator(network, vocabulary, feature_width, dictionaries, lengths)
 
@@ -48,7 +49,7 @@ def load_backbone(backbone: Pinned, device_map: str | None = None) -> Any:
     return pretrained.load_network(model_family(config), backbone.name, _SETTING, **how)
 
 
-def load_vocabulary(backbone: Pinned, *, tagged: bool) -> Vocabulary:
+def load_vocabulary(backbone: Pinned, *, tagged: bool, reads_tags: bool = True) -> Vocabulary:
     """Loads the backbone's tokenizer with our markers and, if `tagged`, person tags."""
     tokenizer = pretrained.load_reader(AutoTokenizer, backbone.name, _SETTING, **backbone.arguments)
-    return Vocabulary(tokenizer, tagged=tagged)
+    return Vocabulary(tokenizer, tagged=tagged, reads_tags=reads_tags)

@@ -17,7 +17,9 @@ from deconfound.kernels import with_fast_layers
 _HEAD_WIDTH = 32
 
 
-def bias_vocabulary(events: Sequence[Event], size: int, *, tagged: bool) -> Vocabulary:
+def bias_vocabulary(
+    events: Sequence[Event], size: int, *, tagged: bool, reads_tags: bool
+) -> Vocabulary:
     """Builds one vocabulary for all three models, so that their likelihoods can be compared.
 
     It owes nothing to the backbone, so a change of backbone keeps the bias scores.
@@ -27,7 +29,9 @@ def bias_vocabulary(events: Sequence[Event], size: int, *, tagged: bool) -> Voca
         for event in events
         for text in (event.text, event.place, *event.before, *event.intent, *event.after)
     )
-    return Vocabulary(word_tokenizer(frequent_words(texts, size)), tagged=tagged)
+    return Vocabulary(
+        word_tokenizer(frequent_words(texts, size)), tagged=tagged, reads_tags=reads_tags
+    )
 
 
 def bias_model(
@@ -36,11 +40,15 @@ def bias_model(
     lengths: LengthSettings,
     feature_width: int,
     seed: int,
+    logits: int | None = None,
 ) -> Generator:
-    """Returns an untrained Transformer f_m. The events that it is given decide its modality."""
+    """Returns an untrained Transformer f_m. The events that it is given decide its modality.
+
+    It has as many `logits` as the vocabulary has tokens, unless that says more.
+    """
     torch.manual_seed(seed)
     config = GPT2Config(
-        vocab_size=len(vocabulary),
+        vocab_size=logits or len(vocabulary),
         n_positions=lengths.longest_context + lengths.sentence + 2,
         n_embd=settings.width,
         n_layer=settings.layers,

@@ -9,7 +9,7 @@ from deconfound.data.events import Event, Relation
 from deconfound.ddnet.packing import ContextTokens, EncodedEvent
 from deconfound.ddnet.region_store import BOX_WIDTH, RegionStore
 from deconfound.ddnet.settings import MODALITIES, LengthSettings, Modality
-from deconfound.ddnet.shown import shown_tags
+from deconfound.ddnet.shown import every_tag, shown_tags
 from deconfound.ddnet.vocabulary import Vocabulary
 
 _EVENTS_AT_ONCE = 2048
@@ -40,10 +40,12 @@ class EncodedEvents:
         regions: RegionStore | None,
         modalities: Collection[Modality] = MODALITIES,
         feature_width: int = 0,
+        every_box: bool = False,
     ) -> None:
         """Tokenises the events.
 
         `feature_width` is the model's, for when it reads images and none of `events` has one.
+        With `every_box`, or without tags in the text, boxes that are no people are shown too.
         """
         self._regions = regions if "image" in modalities else None
         self._width = self._regions.width if self._regions else feature_width
@@ -52,14 +54,16 @@ class EncodedEvents:
         for index, event in enumerate(events):
             if self._regions and event.image:
                 image = self._regions.images[event.image]
-                tags = shown_tags(
-                    image, event.text if "event" in modalities else "", lengths.people
-                )
+                if every_box or not vocabulary.reads_tags:
+                    tags = every_tag(image, lengths.people)
+                else:
+                    text = event.text if "event" in modalities else ""
+                    tags = shown_tags(image, text, lengths.people)
                 self._tokens[index] += [vocabulary.token("image"), *map(vocabulary.token, tags)]
                 self._rows[index] = [image.first_row + tag for tag in (0, *tags)]
         if "event" in modalities:
             self._add_text("event", [event.text for event in events], vocabulary, lengths.event)
-        if "place" in modalities:
+        if "place" in modalities and lengths.place:
             self._add_text("place", [event.place for event in events], vocabulary, lengths.place)
         self.sentences: list[list[list[int]]] = []
         for some in batched(events, _EVENTS_AT_ONCE, strict=False):
@@ -80,6 +84,10 @@ class EncodedEvents:
                 self._tokens[index], np.zeros((0, self._width + BOX_WIDTH), np.float16)
             )
         return ContextTokens(self._tokens[index], self._regions.rows[self._rows[index]])
+
+    def tags(self, index: int) -> list[int]:
+        """Returns the tag of each of an event's regions, with 0 for the whole image."""
+        return [row - self._rows[index][0] for row in self._rows[index]]
 
     def mean_feature(self) -> np.ndarray:
         """Returns the mean feature of the regions that these events show."""

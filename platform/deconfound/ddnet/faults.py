@@ -48,7 +48,7 @@ def long_texts(
         found += [
             (position, part, f'the {part} "{text[:40]}..." has {len(tokens)} tokens')
             for (position, part, text), tokens in zip(texts, encoded, strict=True)
-            if len(tokens) > getattr(lengths, part)
+            if 0 < getattr(lengths, part) < len(tokens)
         ]
     return found
 
@@ -60,6 +60,7 @@ def find_faults(
     too_long: Sequence[LongText],
     *,
     detected: bool = False,
+    has_tags: bool = True,
 ) -> list[Fault]:
     """Finds what a run would mend.
 
@@ -74,7 +75,9 @@ def find_faults(
                 Fault(event, _STRAY_BOX, f"{event.image}: {fault}")
                 for fault in box_faults.get(event.image, ())
             ]
-            tags = {(tag, part) for part, text in _texts(event) for tag in tags_in(text)}
+            tags = {
+                (tag, part) for part, text in _texts(event) for tag in tags_in(text) if has_tags
+            }
             found += [
                 Fault(event, _LONE_TAG, f"{event.image} has no box {tag}", part)
                 for tag, part in sorted(tags)

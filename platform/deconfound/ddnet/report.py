@@ -1,4 +1,4 @@
-"""What a DDNet run says about itself: its finding, notes, audit and examples."""
+"""What a DDNet run says about itself: its notes, audit and examples."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -20,7 +20,8 @@ LEGEND = [
     "with each generated sentence as one hypothesis. unique is the share of different sentences, "
     "and novel the share that are not in the training split. acc50 is the share of an event's "
     "references that the model's perplexity ranks first among 50 sentences. n/a is not computed, "
-    "for the reason in the notes.",
+    "for the reason in the notes. Intervals are 95%, from resampling images. nll, where shown, is "
+    "the references' negative log-likelihood a token, as it is; lower is better.",
 ]
 _EXAMPLES = 6
 _ROUTE_COLUMNS = {
@@ -29,32 +30,6 @@ _ROUTE_COLUMNS = {
     "train": "used in training",
     "val": "used in validation",
 }
-
-
-def finding(routing: str, strategy: str, rows: Rows) -> list[str]:
-    """Says in two sentences what the run scored, and how far that can be trusted."""
-
-    def summary(row: str) -> str:
-        bleu, cider = (shown(name, rows[row][name]) for name in ("bleu2", "cider"))
-        return f"BLEU-2 {bleu} and CIDEr {cider}"
-
-    if rows["ddnet"]["bleu2"] is None:
-        return ["The validation split has no references, so its generations are not scored."]
-    name = (
-        "The baseline (routing `none`)" if routing == "none" else f"DDNet with routing `{routing}`"
-    )
-    sentences = [f"{name} has {summary('ddnet')} under {strategy} decoding."]
-    if "baseline" in rows:
-        sentences.append(
-            f"Without the intervention, and otherwise the same, it has {summary('baseline')}."
-            " That is one seed of each, so repeat both before trusting a small difference."
-        )
-    else:
-        sentences.append(
-            "Decoding alone moves these metrics a lot, so compare only rows that share a decoder."
-            + (" evaluate.baseline=true adds one without the intervention." * (routing != "none"))
-        )
-    return sentences
 
 
 def overlap_notes(splits: Mapping[str, Sequence[Event]]) -> list[str]:

@@ -49,10 +49,9 @@ class TrainedModel:
             "regions": self.regions,
             "router_words": router.words if router else None,
         }
-        tensors = _distinct_tensors(self.generator)
         files = {
             DESCRIPTION: json.dumps(description, indent=1).encode(),
-            _WEIGHTS: safetensors.torch.save({k: t.cpu().contiguous() for k, t in tensors.items()}),
+            _WEIGHTS: safetensors.torch.save(weights_of(self.generator)),
         }
         if router:
             files[_ROUTER] = safetensors.numpy.save(router.arrays)
@@ -70,6 +69,7 @@ def describe(folder: str) -> dict[str, Any]:
     if description.get("method") != "ddnet":
         raise InputError(f"{folder} is not a DDNet model. Check the path.")
     versions.DDNET.check(description["format"], folder)
+    description["ddnet"].setdefault("tags", True)  # as every model of format 1 does
     return description
 
 
@@ -81,7 +81,8 @@ def load(folder: str, device: str = "cpu") -> TrainedModel:
         for name in storage.list_files(storage.join(folder, BACKBONE)):
             Path(scratch, name).write_bytes(_read(folder, f"{BACKBONE}/{name}"))
         config = AutoConfig.from_pretrained(scratch)
-        vocabulary = Vocabulary(AutoTokenizer.from_pretrained(scratch), tagged=width > 0)
+        tokenizer = AutoTokenizer.from_pretrained(scratch)
+    vocabulary = Vocabulary(tokenizer, tagged=width > 0, reads_tags=bool(settings.tags))
     weights = safetensors.torch.load(_read(folder, _WEIGHTS))
     keys = {modality: f"intervention.attention.{modality}.entries" for modality in MODALITIES}
     dictionaries = {modality: weights[key] for modality, key in keys.items() if key in weights}
@@ -108,6 +109,11 @@ def _read(folder: str, name: str) -> bytes:
         return storage.read_bytes(storage.join(folder, name))
     except FileNotFoundError:
         raise InputError(f"{folder} has no {name}. Copy the model's whole folder.") from None
+
+
+def weights_of(model: Generator) -> dict[str, torch.Tensor]:
+    """Returns a generator's state as safetensors takes it."""
+    return {name: tensor.cpu().contiguous() for name, tensor in _distinct_tensors(model).items()}
 
 
 def _distinct_tensors(model: Generator) -> dict[str, torch.Tensor]:

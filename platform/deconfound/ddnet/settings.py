@@ -25,8 +25,8 @@ class LengthSettings(Settings):
     """Regions beside the whole image. Those that the event names are kept first."""
     event: int = Field(64, ge=1)
     """Tokens of the event."""
-    place: int = Field(24, ge=1)
-    """Tokens of the place."""
+    place: int = Field(24, ge=0)
+    """Tokens of the place. With 0 it is not read, as in KM-BART."""
     sentence: int = Field(32, ge=1)
     """Tokens of a before, intent or after sentence."""
 
@@ -49,6 +49,11 @@ class DDNetSettings(Settings):
     """Embeds the words of the event and place dictionaries."""
     lengths: LengthSettings = LengthSettings()
     """Limits on regions and tokens."""
+    tags: bool | None = None
+    """Read a number that stands alone as a person's tag. By default, if a training image has a
+    person's box. Turn it off for captions such as "2 dogs"."""
+    against_bias: bool = False
+    """Learn only what a frozen one-modality model does not predict, as `deconfounded` does."""
 
 
 class RegionSettings(Settings):
@@ -91,6 +96,34 @@ class BiasSettings(Settings):
     """Share of the training images kept from these models, to give the router honest labels."""
 
 
+type PretrainingTask = Literal["kcg", "mlm", "mrm", "ap", "rp"]
+
+
+class KmbartSettings(Settings):
+    """KM-BART's pretraining, which comes before the fine-tuning of an encoder-decoder backbone."""
+
+    captions: Location | None = None
+    """Captioned pictures as an annotation file, with any commonsense sentences, `attributes` and
+    `relations`. By default the training events."""
+    generator: ModelName | None = None
+    """An encoder-decoder model, such as COMET's, that writes each caption's commonsense sentences
+    in the place of the file's."""
+    prompt: str = Field("{caption} {relation} [GEN]", pattern=r"\{caption\}")
+    """What that model is given, once for each of xNeed, xIntent, xWant, xReact and xEffect."""
+    threshold: float | None = Field(3.5, gt=0)
+    """The filter keeps a sentence whose mean token loss, under the baseline trained on the job's
+    data, is below this. `null` keeps all."""
+    tasks: list[PretrainingTask] = Field(["kcg", "mlm", "mrm", "ap", "rp"], min_length=1)
+    """Commonsense generation, masked words, masked regions, attributes and relations. One that the
+    data has no labels for is left out."""
+    epochs: int = Field(20, ge=1)
+    """Passes over the captions."""
+    batch_size: int = Field(64, ge=1)
+    """Captions in a step."""
+    learning_rate: float = Field(1e-5, gt=0)
+    """Peak rate of AdamW."""
+
+
 class EvaluateSettings(Settings):
     """What is measured on the validation split beside the generations' metrics."""
 
@@ -98,6 +131,8 @@ class EvaluateSettings(Settings):
     """Also train with routing `none`, and show it as the row `baseline` and in the audit."""
     ranked_events: int | None = Field(None, ge=0)
     """Acc@50 uses a seeded sample of this many events: all by default, and none at 0."""
+    context_gain: bool = False
+    """Also generate with another event's image, text and place, as `deconfound audit RUN` does."""
 
 
 class DecodingSettings(Settings):

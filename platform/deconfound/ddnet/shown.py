@@ -20,6 +20,11 @@ def shown_tags(image: StoredImage, event_text: str, most: int) -> list[int]:
     return sorted(list(dict.fromkeys(named + people))[:most])
 
 
+def every_tag(image: StoredImage, most: int) -> list[int]:
+    """Returns the first boxes of any class, for a model whose text names none."""
+    return [tag for tag, name in enumerate(image.names[:MAX_TAG], 1) if name][:most]
+
+
 def present_modalities(events: Sequence[Event], regions: RegionStore | None) -> np.ndarray:
     """Marks which of image, event and place each event has, as (events, 3)."""
     flags = [

@@ -18,18 +18,20 @@ _ANY_TOKEN = re.compile(r"<\|(\w+)\|>")
 class Vocabulary:
     """A tokenizer with DDNet's tokens added to it.
 
-    With `tagged`, a number that stands alone becomes that person's own token, which the person's
-    region carries too. Data without images has no people to point at, so its numbers stay text.
+    With `tagged`, each box has a token, which its region carries. Unless `reads_tags` is off, a
+    number that stands alone becomes that token too. Without images, numbers stay text.
     """
 
-    def __init__(self, tokenizer: PreTrainedTokenizerBase, *, tagged: bool) -> None:
+    def __init__(
+        self, tokenizer: PreTrainedTokenizerBase, *, tagged: bool, reads_tags: bool = True
+    ) -> None:
         if tokenizer.eos_token_id is None:
             raise InputError(
                 f"{tokenizer.name_or_path} has no end-of-text token, so it cannot finish a "
                 "sentence. Set ddnet.backbone to a causal or encoder-decoder language model."
             )
         self.tokenizer = tokenizer
-        self.tagged = tagged
+        self.reads_tags = tagged and reads_tags
         self.end: int = tokenizer.eos_token_id
         markers = [*MODALITIES, *RELATIONS]
         tags = [str(number) for number in range(1, MAX_TAG + 1)] if tagged else []
@@ -53,7 +55,7 @@ class Vocabulary:
         """Returns each text's tokens."""
         # Text that spells out one of our tokens must not become that token.
         spaced = [" " + _ANY_TOKEN.sub(r"\1", text) for text in texts]
-        if self.tagged:
+        if self.reads_tags:
             spaced = [_TAG_WITH_SPACE.sub(r"<|\1|>", text) for text in spaced]
         return self._tokenize(spaced)
 

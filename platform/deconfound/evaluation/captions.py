@@ -1,16 +1,23 @@
 """VisualCOMET's metrics of generated sentences: BLEU-2, METEOR, CIDEr, unique and novel."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cache
+from typing import Any
 
-from pycocoevalcap.bleu.bleu import Bleu
+import numpy as np
+from pycocoevalcap.bleu.bleu_scorer import cook_refs, cook_test
 from pycocoevalcap.cider.cider import Cider
 
-from deconfound.data.events import RELATIONS, Event
+from deconfound.data.events import RELATIONS, Event, Relation
 from deconfound.data.formats.visualcomet import Generation
-from deconfound.evaluation.captions_meteor import MeteorUnavailable, Pair, meteor
+from deconfound.evaluation.captions_meteor import MeteorUnavailable, Pair, alignment_counts, meteor
 from deconfound.evaluation.captions_ptb import tokenize
+from deconfound.evaluation.pseudovalues import of_leaving_out, of_sums, ratio
+
+_TINY, _SMALL = 1e-15, 1e-9
+"""What COCO's BLEU adds to each count and to each total."""
 
 
 @dataclass(frozen=True)
@@ -20,6 +27,8 @@ class CaptionScores:
     metrics: dict[str, float | None]
     """Overall, then as `before/bleu2` and so on. None is not computed, and `notes` says why."""
     notes: list[str]
+    by_event: dict[str, list[float]] = field(default_factory=dict)
+    """Each overall metric's pseudo-values, in the events' order, for intervals."""
 
 
 def score_generations(
@@ -32,51 +41,116 @@ def score_generations(
     Those without a reference are skipped. A relation is scored as a corpus of its own. `novel`
     needs the `training` events. An empty sentence is neither unique nor novel.
     """
-    by_index, tokenized = {event.index: event for event in events}, cache(tokenize)
-    corpora: dict[str, list[Pair]] = {"": [], **{f"{relation}/": [] for relation in RELATIONS}}
-    for generation in generations:
-        references = by_index[generation.event].references(generation.relation)
-        if references := tuple(map(tokenized, references)):
-            pairs = [(tokenized(sentence), references) for sentence in generation.sentences]
-            corpora[""] += pairs
-            corpora[f"{generation.relation}/"] += pairs
-    corpora = {prefix: pairs for prefix, pairs in corpora.items() if pairs}
-    if not corpora:
+    (scores,) = score_each([generations], list(events), training)
+    return scores
+
+
+def score_each(
+    sets: Sequence[Sequence[Generation]], events: Sequence[Event], training: Iterable[Event] = ()
+) -> list[CaptionScores]:
+    """Does as `score_generations` for several sets, with one start of Java."""
+    places, tokenized = {event.index: i for i, event in enumerate(events)}, cache(tokenize)
+    corpora = [
+        [
+            _Hypothesis(place, one.relation, (tokenized(sentence), references))
+            for one in generations
+            for place in [places[one.event]]
+            if (references := tuple(map(tokenized, events[place].references(one.relation))))
+            for sentence in one.sentences
+        ]
+        for generations in sets
+    ]
+    if not all(corpora):
         nothing = dict.fromkeys(("bleu2", "meteor", "cider"))
-        return CaptionScores(nothing, ["No generation has a reference, so none is scored."])
-
-    notes: list[str] = []
-    meteors: Sequence[float | None]
+        return [
+            CaptionScores(nothing, ["No generation has a reference, so none is scored."])
+        ] * len(sets)
+    pairs, aligned, notes = [one.pair for corpus in corpora for one in corpus], {}, []
     try:
-        meteors = meteor(list(corpora.values()))
+        aligned = dict(zip(pairs, alignment_counts(pairs), strict=True))
     except MeteorUnavailable as reason:
-        meteors, notes = [None] * len(corpora), [str(reason)]
+        notes = [str(reason)]
     seen = {same_person(text) for event in training for _, text in event.sentences()}
-    metrics: dict[str, float | None] = {}
-    for (prefix, pairs), meteor_score in zip(corpora.items(), meteors, strict=True):
-        written = [same_person(hypothesis) for hypothesis, _ in pairs]
-        metrics[f"{prefix}bleu2"] = bleu2(pairs)
-        metrics[f"{prefix}meteor"] = meteor_score
-        metrics[f"{prefix}cider"] = cider(pairs)
-        metrics[f"{prefix}unique"] = len(set(written) - {""}) / len(written)
-        if seen:
-            metrics[f"{prefix}novel"] = sum(text not in seen for text in written if text) / len(
-                written
-            )
-    return CaptionScores(metrics, notes)
+    scores = []
+    for corpus in corpora:
+        metrics: dict[str, float | None] = {}
+        by_event = _pseudovalues(corpus, len(events), aligned, seen)
+        for prefix in ("", *(f"{relation}/" for relation in RELATIONS)):
+            if part := [one for one in corpus if prefix in ("", f"{one.relation}/")]:
+                found = _pseudovalues(part, len(events), aligned, seen) if prefix else by_event
+                metrics |= {
+                    prefix + name: None if own is None else float(own.mean())
+                    for name, own in found.items()
+                }
+        listed = {name: own.tolist() for name, own in by_event.items() if own is not None}
+        scores.append(CaptionScores(metrics, notes, listed))
+    return scores
 
 
-def bleu2(pairs: Sequence[Pair]) -> float:
-    """Returns COCO caption's corpus BLEU-2."""
-    scores, _ = Bleu(2).compute_score(*_as_coco(pairs), verbose=0)
-    return float(scores[1])
+@dataclass(frozen=True, slots=True)
+class _Hypothesis:
+    event: int
+    """Its event's position."""
+    relation: Relation
+    pair: Pair
 
 
-def cider(pairs: Sequence[Pair]) -> float:
-    """Returns COCO caption's CIDEr."""
+def _pseudovalues(
+    corpus: Sequence[_Hypothesis], events: int, aligned: Mapping[Pair, np.ndarray], seen: set[str]
+) -> dict[str, np.ndarray | None]:
+    """Returns each metric as one value for each event, whose mean is the corpus's score."""
+    pairs, owners = [one.pair for one in corpus], np.array([one.event for one in corpus])
+    written = [same_person(hypothesis) for hypothesis, _ in pairs]
+
+    def summed(counts: Any) -> np.ndarray:
+        totals = np.zeros((events, np.shape(counts)[1]))
+        np.add.at(totals, owners, counts)
+        return totals
+
+    def averaged(values: Any) -> np.ndarray:
+        return of_sums(ratio, summed(np.column_stack([values, np.ones(len(values))])))
+
+    # Leaving an event out loses the sentences that it alone has.
+    writers = defaultdict(set)
+    for text, owner in zip(written, owners.tolist(), strict=True):
+        writers[text].add(owner)
+    writers.pop("", None)
+    alone = np.bincount([min(own) for own in writers.values() if len(own) == 1], minlength=events)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        without = (len(writers) - alone) / (len(pairs) - np.bincount(owners, minlength=events))
+    found = {
+        "bleu2": of_sums(bleu2, summed(_bleu_counts(pairs))),
+        "meteor": of_sums(meteor, summed([aligned[pair] for pair in pairs])) if aligned else None,
+        "cider": averaged(_ciders(pairs)),
+        "unique": of_leaving_out(len(writers) / len(pairs), without),
+    }
+    return found | (
+        {"novel": averaged([bool(t) and t not in seen for t in written])} if seen else {}
+    )
+
+
+def _bleu_counts(pairs: Sequence[Pair]) -> np.ndarray:
+    """Returns [pairs, 6]: right and written words and word pairs, and the two lengths."""
+    rows = []
+    for hypothesis, references in pairs:
+        own = cook_test(hypothesis, cook_refs(references, n=2), n=2)
+        closest = min(own["reflen"], key=lambda length: (abs(length - own["testlen"]), length))
+        rows.append([*own["correct"], *own["guess"], own["testlen"], closest])
+    return np.array(rows)
+
+
+def bleu2(totals: np.ndarray) -> np.ndarray:
+    """Returns COCO caption's corpus BLEU-2 from the sums of `_bleu_counts`."""
+    precisions = (totals[..., 0:2] + _TINY) / (totals[..., 2:4] + _SMALL)
+    length = (totals[..., 4] + _TINY) / (totals[..., 5] + _SMALL)
+    return np.sqrt(precisions.prod(-1)) * np.exp(np.minimum(0, 1 - 1 / length))
+
+
+def _ciders(pairs: Sequence[Pair]) -> np.ndarray:
+    """Returns each hypothesis's CIDEr in COCO caption's definition."""
     if not any(any(references) for _, references in pairs):
-        return 0.0  # COCO's code fails where the references are punctuation alone
-    return float(Cider().compute_score(*_as_coco(pairs))[0])
+        return np.zeros(len(pairs))  # COCO's code fails where the references are punctuation alone
+    return Cider().compute_score(*_as_coco(pairs))[1]
 
 
 def same_person(sentence: str) -> str:

@@ -16,6 +16,8 @@ log = logging.getLogger(__name__)
 
 GENERATIONS = {"baseline": "baseline_generations.json", "ddnet": "generations.json"}
 REFERENCES = "references.json"
+EVENTS = "events.parquet"
+"""The file that only an audit of a generator has."""
 
 
 @dataclass(frozen=True)

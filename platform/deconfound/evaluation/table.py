@@ -29,6 +29,8 @@ def with_interval(metric: str, row: Mapping[str, float | None]) -> str:
     value, low, high = (row.get(metric + part) for part in ("", "/low", "/high"))
     if low is None or high is None:
         return shown(metric, value)
+    if metric.endswith(_AS_THEY_ARE):
+        return f"{shown(metric, value)} [{low:.3f}, {high:.3f}]"
     return f"{shown(metric, value)} [{100 * low:.1f}, {100 * high:.1f}]"
 
 

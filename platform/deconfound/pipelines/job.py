@@ -4,8 +4,8 @@ import copy
 import difflib
 import os
 import reprlib
-from collections.abc import Iterable, Mapping
-from typing import Any, get_args
+from collections.abc import Collection, Iterable, Mapping
+from typing import Any, Self, get_args
 
 import yaml
 from pydantic import BaseModel, Field, ValidationError
@@ -42,6 +42,10 @@ class Job(Settings):
     def sweep_stop(self) -> str | None:
         """Says why this job cannot be swept, if it cannot."""
         return None
+
+    def for_sweep(self, keys: Collection[str]) -> Self:
+        """Returns the job that a sweep over these keys starts from. Raises InputError."""
+        return self
 
     @property
     def own_module(self) -> str | None:

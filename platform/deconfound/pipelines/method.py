@@ -167,6 +167,16 @@ class Predictions:
     notes: list[str]
 
 
+@dataclass(frozen=True)
+class RunAudit:
+    """The audit of a finished run's model, ready to measure."""
+
+    plan: Plan
+    outputs: Sequence[str]
+    measure: Callable[[Engine], Outcome]
+    """Its outcome has the fact `uses_context`."""
+
+
 class Prepare[J, P](Protocol):
     """The first step of every command that takes a job."""
 
@@ -187,6 +197,8 @@ class Method[J: Job, P: Plan, Model]:
     """Extracts, trains and evaluates."""
     sample: Callable[[P, bool], Sample]
     """Cuts down a plan that was prepared for training, or not."""
+    audit_run: Callable[[J, str, Workspace], RunAudit]
+    """Takes a run's job and the folder of its saved model."""
     uses_java: bool = False
     outputs: Sequence[str]
     """The files that `run` may write, besides those of every run."""

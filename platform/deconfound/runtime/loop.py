@@ -2,7 +2,8 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict
 from typing import Any, Protocol
 
@@ -123,10 +124,12 @@ def fit(
     phase: str,
     seed: int,
     role: PhaseRole | None = None,
+    turns: Sequence[Sequence[torch.nn.Parameter]] = (),
 ) -> History:
     """Train, going on from `entry`'s checkpoint, and leave the best epoch's weights in the model.
 
     `settings` must have its defaults filled in, and all workers the same initial weights.
+    With `turns`, each batch gets a step for each of them, in which the other parameters are frozen.
     """
     assert settings.epochs and settings.batch_size and settings.learning_rate
     model = objective.model
@@ -138,6 +141,7 @@ def fit(
     )
     peaks = [group["lr"] for group in optimizer.param_groups]
     parameters = [p for group in optimizer.param_groups for p in group["params"]]
+    waiting = [list(set(parameters) - set(turn)) for turn in turns] or [[]]
     per_epoch = math.ceil(len(objective.lengths) / settings.batch_size)
     steps = per_epoch * settings.epochs
     checkpoints = Checkpoints(entry, settings.checkpoint_seconds)
@@ -170,12 +174,16 @@ def fit(
         model.train()
         for batch in like_length_batches(objective.lengths, settings.batch_size, rng)[done:]:
             _seed_dropout(seed, step, worker)
-            loss_sum, pieces = _gradient_that_fits(objective, batch, settings, pieces, worker)
-            running += loss_sum
-            torch.nn.utils.clip_grad_norm_(parameters, settings.max_gradient_norm, foreach=True)
             for group, peak in zip(optimizer.param_groups, peaks, strict=True):
                 group["lr"] = peak * _rate(step, steps, settings.warmup)
-            optimizer.step()
+            for frozen in waiting:
+                with _frozen(frozen):
+                    loss_sum, pieces = _gradient_that_fits(
+                        objective, batch, settings, pieces, worker
+                    )
+                running += loss_sum / len(waiting)
+                torch.nn.utils.clip_grad_norm_(parameters, settings.max_gradient_norm, foreach=True)
+                optimizer.step()
             step += 1
             worker.report(Step(f"Training {phase}", step, steps))
             if step % per_epoch == 0:
@@ -214,6 +222,17 @@ def _gradient_that_fits(
             if pieces * worker.count >= len(batch):
                 raise
             pieces *= 2
+
+
+@contextmanager
+def _frozen(parameters: Sequence[torch.nn.Parameter]) -> Iterator[None]:
+    for parameter in parameters:
+        parameter.requires_grad_(False)
+    try:
+        yield
+    finally:
+        for parameter in parameters:
+            parameter.requires_grad_(True)
 
 
 def _rate(step: int, steps: int, warmup: float) -> float:

@@ -6,6 +6,8 @@ from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
+import torch
+
 from deconfound.data.questions import LETTERS
 from deconfound.errors import InputError
 from deconfound.scoring.chat import Chat, Prompts
@@ -61,6 +63,14 @@ class ChatScorer(StreamingScorer[Encoded]):
             yield number, position, replace(self._read(logp, count), shown=shown)
         yield from unfit
 
+    def letter_logp(self, logits: torch.Tensor, count: int) -> torch.Tensor:
+        """Returns the log-probability of each of the first `count` letters, from one position's
+        logits. Gradients pass through it.
+        """
+        self._check_letters(count)
+        logp = logits.float().log_softmax(-1)
+        return torch.stack([logp[tokens].logsumexp(0) for tokens in self._letters[:count]])
+
     def _read(self, logp: list[float], count: int) -> Score:
         self._check_letters(count)
         if not all(map(math.isfinite, logp[: sum(map(len, self._letters[:count]))])):
@@ -78,3 +88,12 @@ class ChatScorer(StreamingScorer[Encoded]):
                 raise InputError(
                     f"scorer.model: {self._name} has no token for the letter {letter}."
                 )
+
+
+def letter_sums(answers: Sequence[tuple[torch.Tensor, int]]) -> dict[str, float]:
+    """Sums a holdout's loss and accuracy, from each question's `letter_logp` and its label."""
+    return {
+        "loss": -sum(float(logp.log_softmax(0)[label]) for logp, label in answers),
+        "accuracy": sum(int(logp.argmax()) == label for logp, label in answers),
+        "weight": len(answers),
+    }

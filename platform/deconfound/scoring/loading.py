@@ -36,23 +36,26 @@ def load_model(
         kind = transformers.AutoModelForSeq2SeqLM
     else:
         kind = transformers.AutoModelForCausalLM
-    precision: str = settings.precision
-    is_gpu = device.startswith("cuda")
-    if precision == "auto":
-        native = is_gpu and torch.cuda.is_bf16_supported(including_emulation=False)
-        precision = "bfloat16" if native else "float32"
     load = partial(
         pretrained.load_network,
         kind,
         pinned.name,
         "scorer.model",
-        dtype=getattr(torch, precision),
+        dtype=weights_type(settings, device),
         trust_remote_code=settings.trust_remote_code,
         **pinned.arguments | part,
     )
-    if is_gpu and 0 < gpus < 1:
+    if device.startswith("cuda") and 0 < gpus < 1:
         check_share(load(device_map="meta"), gpus, torch.cuda.mem_get_info(device)[1])
     return with_fast_layers(load(device_map="auto" if gpus > 1 else device).eval()), processor
+
+
+def weights_type(settings: ScorerSettings, device: str) -> torch.dtype:
+    """Returns the type that `scorer.precision` means on a device."""
+    if settings.precision != "auto":
+        return getattr(torch, settings.precision)
+    native = device.startswith("cuda") and torch.cuda.is_bf16_supported(including_emulation=False)
+    return torch.bfloat16 if native else torch.float32
 
 
 def check_share(model: Any, share: float, card_bytes: int) -> None:
@@ -99,3 +102,20 @@ def _bound_pixels(processor: Any, options: dict[str, Any]) -> None:
             video.size.longest_edge = min(video.size.longest_edge, _QWEN_FRAME_PIXELS)
     if "size" in (own := getattr(processor, "videos_kwargs", None) or {}):
         processor.videos_kwargs = own | {"size": dict(video.size)}
+
+
+def keep_in_float32(head: Any, tokens: list[int]) -> None:
+    """Has the output layer give these tokens' logits in float32, since half precision ties them."""
+
+    def recompute(_: Any, inputs: tuple[torch.Tensor], logits: torch.Tensor) -> torch.Tensor:
+        weight, bias = head.weight[tokens].float(), getattr(head, "bias", None)
+        with torch.autocast(weight.device.type, enabled=False):
+            exact = torch.nn.functional.linear(
+                inputs[0].to(weight), weight, None if bias is None else bias[tokens].float()
+            )
+        logits = logits.float()
+        logits[..., tokens] = exact.to(logits.device)
+        return logits
+
+    if head is not None and head.weight.dtype in (torch.bfloat16, torch.float16):
+        head.register_forward_hook(recompute)

@@ -13,6 +13,7 @@ from peft import LoraConfig, inject_adapter_in_model
 from deconfound import storage
 from deconfound.data.questions import Context
 from deconfound.errors import MediaError
+from deconfound.scoring.chat_scorer import letter_sums
 from deconfound.scoring.model_scorer import ModelScorer
 from deconfound.scoring.prompt import Ask, read_material
 from deconfound.scoring.recompute import recompute_layers
@@ -108,18 +109,13 @@ class LetterTuning:
 
     def holdout(self, indices: np.ndarray) -> dict[str, float]:
         """Sums the loss and accuracy of these holdout examples, over their options' letters."""
-        sums = {"loss": 0.0, "accuracy": 0.0, "weight": 0.0}
+        answers = []
         for i in indices:
             try:
-                answers = self._letters(self._holdout[i])
+                answers += self._letters(self._holdout[i])
             except MediaError as error:
                 self.errors[len(self._examples) + int(i)] = str(error)
-                continue
-            for logp, label in answers:
-                sums["loss"] -= float(logp.log_softmax(0)[label])
-                sums["accuracy"] += int(logp.argmax()) == label
-                sums["weight"] += 1
-        return sums
+        return letter_sums(answers)
 
     def _letters(self, example: TuningExample) -> list[tuple[torch.Tensor, int]]:
         scorer = self._scorer

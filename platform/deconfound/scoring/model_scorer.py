@@ -11,6 +11,7 @@ from deconfound.scoring import forward, packed
 from deconfound.scoring.chat import Chat, Prompts
 from deconfound.scoring.chat_scorer import ChatScorer
 from deconfound.scoring.frame_memory import FrameMemory
+from deconfound.scoring.loading import keep_in_float32
 from deconfound.scoring.scorer import Score
 from deconfound.scoring.settings import ScorerSettings
 
@@ -25,23 +26,6 @@ _PASSES_TOGETHER = 3
 """More would share little more, and leave the model idle while their media is decoded."""
 
 
-def _keep_in_float32(head: Any, tokens: list[int]) -> None:
-    """Has the output layer give these tokens' logits in float32, since half precision ties them."""
-
-    def recompute(_: Any, inputs: tuple[torch.Tensor], logits: torch.Tensor) -> torch.Tensor:
-        weight, bias = head.weight[tokens].float(), getattr(head, "bias", None)
-        with torch.autocast(weight.device.type, enabled=False):
-            exact = torch.nn.functional.linear(
-                inputs[0].to(weight), weight, None if bias is None else bias[tokens].float()
-            )
-        logits = logits.float()
-        logits[..., tokens] = exact.to(logits.device)
-        return logits
-
-    if head is not None and head.weight.dtype in (torch.bfloat16, torch.float16):
-        head.register_forward_hook(recompute)
-
-
 class ModelScorer(ChatScorer):
     """A loaded transformers model.
 
@@ -51,7 +35,7 @@ class ModelScorer(ChatScorer):
     def __init__(self, model: Any, processor: Any, settings: ScorerSettings) -> None:
         super().__init__(Chat(processor, model.config, settings), settings.model)
         self.model, self._frames = model, FrameMemory(model)
-        _keep_in_float32(model.get_output_embeddings(), sorted(set(self._tokens)))
+        keep_in_float32(model.get_output_embeddings(), sorted(set(self._tokens)))
         self._budget = _TOKENS_A_PASS.get(model.device.type, _TOKENS_A_PASS["cpu"])
         self._shares = True
         self._is_tested = model.config.model_type in TESTED_FAMILIES
@@ -63,14 +47,6 @@ class ModelScorer(ChatScorer):
     def precision(self) -> str:
         """Returns the name of the weights' type."""
         return str(self.model.dtype).removeprefix("torch.")
-
-    def letter_logp(self, logits: torch.Tensor, count: int) -> torch.Tensor:
-        """Returns the log-probability of each of the first `count` letters, from one position's
-        logits. Gradients pass through it.
-        """
-        self._check_letters(count)
-        logp = logits.float().log_softmax(-1)
-        return torch.stack([logp[tokens].logsumexp(0) for tokens in self._letters[:count]])
 
     def logits(self, group: Prompts) -> torch.Tensor:
         """Returns one group's logits, [questions, vocabulary]. Gradients pass through it."""

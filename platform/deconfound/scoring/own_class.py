@@ -41,7 +41,7 @@ class ClassScorer(Scorer):
         """Imports the class, and makes no instance of it."""
         if not module_of_class(settings.model):
             return None
-        keys = ("lora", "processor", "engine", "options", "frames_as")
+        keys = ("lora", "crema", "processor", "engine", "options", "frames_as")
         settings.refuse(keys, "needs a transformers model as scorer.model")
         return cls._of(settings, *_import_class(settings.model))
 

@@ -1,8 +1,9 @@
 """What a scorer is asked and what it answers, and the prompt's wording."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 
 import numpy as np
 from PIL import Image
@@ -10,8 +11,8 @@ from PIL import Image
 from deconfound.data.media.audio import read_audio
 from deconfound.data.media.image import read_image
 from deconfound.data.media.subtitles import read_subtitles
-from deconfound.data.media.video import Clip, read_video
-from deconfound.data.questions import LETTERS, Context
+from deconfound.data.media.video import Clip, frame_files, read_video
+from deconfound.data.questions import LETTERS, Context, Question
 
 VERSION = 1
 """Part of every score's key. A change to how only some media are read belongs in `media_keys`."""
@@ -42,6 +43,8 @@ class Material:
     text: str = ""
     more_images: tuple[Image.Image, ...] = ()
     """Those after the first, which is `image`."""
+    more_clips: tuple[Clip, ...] = ()
+    """The same moments as `clip` in other ways, such as depth."""
 
     @property
     def images(self) -> list[Image.Image]:
@@ -73,19 +76,19 @@ def read_material(
     """Decodes a context, taking `frames` frames of its video. Raises MediaError."""
     span, view = (context.start, context.end), context.view
     count = 1 if view == "one_frame" else frames
-    clip = decode(context.video, count, *span, context.frame_rate) if context.video else None
+    clips = [decode(context.video, count, *span, context.frame_rate)] if context.video else []
+    if context.more_videos:  # each folder's frames are spread evenly over the whole video
+        whole = decode(context.video, 1, None, None, context.frame_rate) if any(span) else clips[0]
+        for folder in context.more_videos:
+            clips.append(decode(folder, count, *span, len(frame_files(folder)) / whole.duration))
+    clips = [_as_viewed(clip, context) for clip in clips]
     images = list(map(read_image, context.images))
-    if clip and context.shuffle is not None:
-        clip = _shuffled(clip, context.shuffle)
-    if clip and view == "reversed":
-        clip = replace(clip, frames=clip.frames[::-1].copy())
     if view in BLANKS:
-        clip = clip and replace(clip, frames=_blank(view, clip.frames.shape))
         images = [Image.fromarray(_blank(view, (own.height, own.width, 3))) for own in images]
     if offset := context.subtitles_offset:
         span = offset + (context.start or 0), context.end and offset + context.end
     return Material(
-        clip=clip,
+        clip=clips[0] if clips else None,
         image=images[0] if images else None,
         audio=read_audio(context.audio, SAMPLE_RATE, context.start, context.end)
         if context.audio
@@ -95,7 +98,18 @@ def read_material(
         else context.transcript,
         text=context.text,
         more_images=tuple(images[1:]),
+        more_clips=tuple(clips[1:]),
     )
+
+
+def _as_viewed(clip: Clip, context: Context) -> Clip:
+    if context.shuffle is not None:
+        clip = _shuffled(clip, context.shuffle)
+    if context.view == "reversed":
+        return replace(clip, frames=clip.frames[::-1].copy())
+    if context.view in BLANKS:
+        return replace(clip, frames=_blank(context.view, clip.frames.shape))
+    return clip
 
 
 def _blank(view: str | None, shape: tuple[int, ...]) -> np.ndarray:
@@ -117,6 +131,16 @@ def passage(material: Material) -> str:
     """Returns the part of the prompt that a video's questions share. It is cut from its end."""
     parts = [material.text, material.subtitles and f"{SUBTITLES_LABEL} {material.subtitles}"]
     return "\n".join(filter(None, parts))
+
+
+def with_passages(questions: Sequence[Question]) -> list[str]:
+    """Puts each passage after its question, since that is the end that a text encoder cuts."""
+
+    @cache
+    def read(context: Context) -> str:
+        return passage(read_material(context.without_media(), 1))
+
+    return [f"{question.text}\n{read(question.context)}".strip() for question in questions]
 
 
 def cut_points(text: str) -> Iterator[int]:

@@ -1,13 +1,13 @@
 """The `scorer` section of a job, and the keys that ask for more passes."""
 
 from collections.abc import Iterable
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
 from pydantic import Field, model_validator
 
 from deconfound.errors import InputError
-from deconfound.settings import ModelName, Settings
+from deconfound.settings import Location, ModelName, Settings
 
 type Input = Literal["video", "image", "audio", "subtitles", "context"]
 
@@ -30,6 +30,28 @@ class LoraSettings(Settings):
     def alpha(self) -> int:
         """Returns PEFT's `lora_alpha`, which scales the update by itself over the rank."""
         return 2 * self.rank
+
+
+class CremaSettings(Settings):
+    """The `scorer.crema` section of a job."""
+
+    pictures: dict[Annotated[str, Field(pattern=r"^[a-z]\w*$")], Location] = Field(
+        default_factory=dict
+    )
+    """Further picture-like modalities, such as `{depth: FOLDER}`. In that folder, each video has a
+    folder of frames under its file's name without the suffix."""
+    audio_encoder: ModelName = "facebook/wav2vec2-base-960h"
+    """Stands in for the paper's BEATs, if `scorer.inputs` has audio."""
+    fraction: float = Field(0.5, gt=0, lt=1)
+    """The share of the training split, by group, that trains CREMA. The rest calibrates it."""
+    rank: int = Field(64, ge=1)
+    """Of each modality's LoRA on the Q-Former's self-attention."""
+    epochs: int = Field(10, ge=1)
+    """Passes over that share."""
+    batch_size: int = Field(16, ge=1)
+    """Questions in a batch, on which each modality takes one step."""
+    learning_rate: float = Field(5e-5, gt=0)
+    """AdamW's peak rate."""
 
 
 class ScorerSettings(Settings):
@@ -75,6 +97,8 @@ class ScorerSettings(Settings):
     """A Whisper model that writes subtitles for the clips that have none."""
     lora: LoraSettings | None = None
     """Fine-tune the model with LoRA before it scores. `{}` takes the defaults."""
+    crema: CremaSettings | None = None
+    """Train [CREMA](systems.md#crema) on BLIP-2 before it scores. `{}` takes the defaults."""
     trust_remote_code: bool = False
     """Let transformers run code from the model's repository."""
 
@@ -90,6 +114,11 @@ class ScorerSettings(Settings):
             if parts.scheme not in ("http", "https") or not parts.hostname:
                 raise ValueError("give `server` as an address such as http://localhost:8000/v1")
         return self
+
+    @property
+    def tuning(self) -> LoraSettings | CremaSettings | None:
+        """Returns how the model is trained before it scores, if it is."""
+        return self.lora or self.crema
 
     def refuse(self, keys: Iterable[str], reason: str) -> None:
         """Raises InputError if any of these keys is set, since a back end would ignore it."""

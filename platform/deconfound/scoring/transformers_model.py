@@ -25,6 +25,7 @@ class TransformersScorer(Scorer):
     def pin(cls, settings: ScorerSettings, check: hub.ModelCheck) -> Self | None:
         """Checks a folder in full. A model on the Hub is checked in full as it loads."""
         settings.refuse(["options"], "needs scorer.server or `scorer.engine: vllm`")
+        settings.refuse(["crema"], "needs a BLIP-2 model, such as Salesforce/blip2-flan-t5-xl")
         scorer = cls(settings, hub.pin(settings.model, "scorer.model", settings.revision), check)
 
         def load_processor() -> object:

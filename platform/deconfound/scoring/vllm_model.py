@@ -20,7 +20,7 @@ class VllmScorer(TransformersScorer):
         """Leaves the weights to vLLM, which reads kinds that transformers does not."""
         if settings.engine != "vllm":
             return None
-        settings.refuse(["lora"], "needs `scorer.engine: transformers`")
+        settings.refuse(["lora", "crema"], "needs `scorer.engine: transformers`")
         return cls(settings, hub.pin(settings.model, "scorer.model", settings.revision), check)
 
     @property

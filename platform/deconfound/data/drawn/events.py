@@ -9,14 +9,14 @@ In the other splits it comes with any.
 
 import itertools
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from PIL import Image, ImageDraw
 
-CUE_STRENGTH = 0.9
 _WIDTH, _HEIGHT = 192, 128
 
 _VERBS = {
@@ -37,6 +37,33 @@ _CUES = {
     "event": ("hat", "scarf", "coat", "watch", "tie", "belt"),
     "place": ("clock", "lamp", "statue", "flag", "poster", "mirror"),
 }
+_OTHER_WORDS = {
+    "scrubbing": "washing rinsing wiping polishing dusting soaking mopping brushing sponging",
+    "wrapping": "boxing packing tying taping bundling labelling sealing covering folding",
+    "mending": "gluing patching sewing welding restoring repairing nailing soldering darning",
+    "hiding": "burying stashing concealing masking smuggling stowing shielding locking veiling",
+    "kitchen": "galley pantry canteen bakery diner scullery cafe bistro cookhouse",
+    "garden": "yard orchard park meadow nursery allotment lawn grove greenhouse",
+    "library": "archive study bookshop school college museum office classroom gallery",
+    "station": "depot terminal platform subway junction halt tunnel siding concourse",
+}
+"""In the hard task, words that each stand for one activity or room, and so are each rare."""
+
+type CueUse = Literal["kept", "removed", "reversed", "unrelated"]
+"""Whether a cue mostly comes with its usual causes, is absent, comes with other ones, or any."""
+
+
+@dataclass(frozen=True)
+class Task:
+    """How hard the true causes are to learn, beside the cue."""
+
+    strength: float
+    """The share of training events whose cue comes with its usual causes."""
+    is_hard: bool
+    """Activities and rooms go by ten words each, and what is held has any colour."""
+
+
+EASY, HARD = Task(0.9, is_hard=False), Task(0.95, is_hard=True)
 
 
 @dataclass(frozen=True)
@@ -51,6 +78,12 @@ class Scene:
     cue: str
     actor: int
     """The tag of the person who holds the prop, 1 or 2."""
+    usual: tuple[str, str, str]
+    """The activity, prop and room that the cue comes with in training."""
+    words: tuple[str, str]
+    """What the activity and the room are called."""
+    colour: str
+    """Of the prop."""
 
     def cue_in(self, modality: str) -> str:
         """Returns the cue if it was planted in `modality`, and otherwise ""."""
@@ -58,35 +91,48 @@ class Scene:
 
 
 def draw_events(folder: Path, train: int, val: int, test: int = 0, seed: int = 0) -> None:
-    """Writes the annotation files, with pictures and their metadata in `folder`/images."""
-    (folder / "images").mkdir(parents=True, exist_ok=True)
+    """Writes the easy task's annotation files, with pictures and metadata in `folder`/images."""
     for split, count in {"train": train, "val": val, "test": test}.items():
-        rng = np.random.default_rng([seed, *split.encode()])
-        records = []
-        for index, scene in enumerate(scenes(count, split, seed)):
-            name = f"{split}-{index}"
-            picture, metadata = _draw(scene, rng)
-            picture.save(folder / "images" / f"{name}.png")
-            (folder / "images" / f"{name}.json").write_text(json.dumps(metadata))
-            files = {"img_fn": f"{name}.png", "metadata_fn": f"{name}.json"}
-            records.append(files | describe(scene) | ({} if split == "test" else infer(scene)))
-        if records:
-            (folder / f"{split}_annots.json").write_text(json.dumps(records, indent=1))
+        write_scenes(folder, split, scenes(count, split, seed), seed)
 
 
-def scenes(count: int, split: str, seed: int) -> list[Scene]:
-    """Makes up `count` scenes for a split."""
+def write_scenes(folder: Path, split: str, drawn: Sequence[Scene], seed: int) -> None:
+    """Writes one split's annotation file, unless it is empty, and its pictures."""
+    (folder / "images").mkdir(parents=True, exist_ok=True)
+    rng, records = np.random.default_rng([seed, *split.encode()]), []
+    for index, scene in enumerate(drawn):
+        name = f"{split}-{index}"
+        picture, metadata = _draw(scene, rng)
+        picture.save(folder / "images" / f"{name}.png")
+        (folder / "images" / f"{name}.json").write_text(json.dumps(metadata))
+        files = {"img_fn": f"{name}.png", "metadata_fn": f"{name}.json"}
+        records.append(files | describe(scene) | ({} if split == "test" else infer(scene)))
+    if records:
+        (folder / f"{split}_annots.json").write_text(json.dumps(records, indent=1))
+
+
+def scenes(
+    count: int, split: str, seed: int, task: Task = EASY, use: CueUse | None = None
+) -> list[Scene]:
+    """Makes up `count` scenes. By default the cue is kept in training, and otherwise unrelated."""
     causes: list[tuple[str, str, str]] = list(itertools.product(_VERBS, _PROPS, _ROOMS))
-    cues: list[tuple[str, str]] = [
-        (modality, cue) for modality, names in _CUES.items() for cue in names
-    ]
+    cues = [(modality, cue) for modality, names in _CUES.items() for cue in names]
     stereotypes = np.random.default_rng(seed).permutation(len(causes))
-    rng = np.random.default_rng([seed, 1, *split.encode()])
+    rng, looks = (np.random.default_rng([seed, stream, *split.encode()]) for stream in (1, 2))
+    use = use or ("kept" if split == "train" else "unrelated")
     drawn = []
-    for cue in rng.integers(len(cues), size=count):
-        typical = split == "train" and rng.random() < CUE_STRENGTH
-        cause = stereotypes[cue] if typical else rng.integers(len(causes))
-        drawn.append(Scene(*causes[int(cause)], *cues[int(cue)], int(rng.integers(1, 3))))
+    for number in rng.integers(len(cues), size=count):
+        usual, (planted, cue) = causes[stereotypes[number]], cues[number]
+        opposed = [own for own in causes if not set(own) & set(usual)]
+        choices = opposed if use == "reversed" else causes
+        is_typical = use == "kept" and rng.random() < task.strength
+        activity, prop, room = usual if is_typical else choices[rng.integers(len(choices))]
+        words, colour = (activity, room), _PROPS[prop]
+        if task.is_hard:
+            doing, where = (str(looks.choice([w, *_OTHER_WORDS[w].split()])) for w in words)
+            words, colour = (doing, where), str(looks.choice(list(_PROPS.values())))
+        actor, cue = int(rng.integers(1, 3)), "" if use == "removed" else cue
+        drawn.append(Scene(activity, prop, room, planted, cue, actor, usual, words, colour))
     return drawn
 
 
@@ -95,9 +141,9 @@ def describe(scene: Scene) -> dict[str, str]:
     garment, ornament = scene.cue_in("event"), scene.cue_in("place")
     wearing = f", wearing a {garment}," if garment else ""
     return {
-        "event": f"{scene.actor}{wearing} is busy {scene.activity} something "
+        "event": f"{scene.actor}{wearing} is busy {scene.words[0]} something "
         f"while {3 - scene.actor} stands nearby",
-        "place": f"in a {scene.room}" + (f" with a {ornament}" if ornament else ""),
+        "place": f"in a {scene.words[1]}" + (f" with a {ornament}" if ornament else ""),
         "planted": scene.planted,
     }
 
@@ -128,7 +174,7 @@ def _draw(scene: Scene, rng: np.random.Generator) -> tuple[Image.Image, dict[str
         people.append([left, top, left + 64, top + 100])
     left, top = people[scene.actor - 1][:2]
     prop = [left + 10, top + 30, left + 54, top + 74]
-    _draw_prop(pen, scene.prop, *prop)
+    _draw_prop(pen, scene, *prop)
     return picture, {
         "boxes": [[*box, 1.0] for box in [*people, prop]],
         "names": ["person", "person", scene.prop],
@@ -137,8 +183,8 @@ def _draw(scene: Scene, rng: np.random.Generator) -> tuple[Image.Image, dict[str
     }
 
 
-def _draw_prop(pen: ImageDraw.ImageDraw, name: str, x1: int, y1: int, x2: int, y2: int) -> None:
-    x, y, colour = (x1 + x2) // 2, (y1 + y2) // 2, _PROPS[name]
+def _draw_prop(pen: ImageDraw.ImageDraw, scene: Scene, x1: int, y1: int, x2: int, y2: int) -> None:
+    x, y, name, colour = (x1 + x2) // 2, (y1 + y2) // 2, scene.prop, scene.colour
     if name == "ball":
         pen.ellipse((x1, y1, x2, y2), fill=colour, outline="white")
     elif name == "book":

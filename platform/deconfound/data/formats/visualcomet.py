@@ -7,15 +7,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, TypeAdapter, ValidationError, model_validator
 
 from deconfound import storage
-from deconfound.data.events import RELATIONS, Event, Relation
+from deconfound.data.events import RELATIONS, BoxLabels, Event, Relation
 from deconfound.data.faults import DEFAULT_LIMIT
 from deconfound.errors import InputError
 from deconfound.settings import Location, Settings
 
 SPLITS = ("train", "val", "test")
+_BOX_LABELS = TypeAdapter(BoxLabels)
 
 
 class VisualCometSettings(Settings):
@@ -147,6 +148,21 @@ def _differing(record: dict[str, Any], event: Event, where: str) -> tuple[str, s
     if image and event.image and posixpath.basename(image) != posixpath.basename(event.image):
         return image, event.image
     return (text, event.text) if text and letters(text) != letters(event.text) else None
+
+
+def read_box_labels(location: str) -> dict[int, BoxLabels]:
+    """Returns by index each record's `attributes` and `relations`. Raises InputError."""
+    labels = {}
+    for index, record in enumerate(_read_records(location)):
+        given = {key: record.get(key) or () for key in ("attributes", "relations")}
+        try:
+            labels[index] = _BOX_LABELS.validate_python(given)
+        except ValidationError:
+            raise InputError(
+                f'{location}, event {index}: give `attributes` as [[3, "red"]] and `relations` as '
+                '[[1, 3, "holds"]], with boxes numbered from 1.'
+            ) from None
+    return labels
 
 
 def generation_records(

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import get_args
 
 import numpy as np
@@ -31,7 +32,8 @@ from deconfound.pipelines.choices.plan import (
 )
 from deconfound.pipelines.choices.results import LEFT_OUT, left_out_file
 from deconfound.pipelines.choices.scores import ScoreTable, score_beside, score_conditions
-from deconfound.pipelines.method import DATA_KEY, Outcome
+from deconfound.pipelines.choices.tuning import with_saved_adapter
+from deconfound.pipelines.method import DATA_KEY, Outcome, RunAudit
 from deconfound.runtime.engine import Engine
 from deconfound.runtime.records import Record
 from deconfound.runtime.workspace import Workspace
@@ -60,14 +62,26 @@ class AuditPlan:
     provenance: dict[str, str]
 
 
-def prepare_audit(job: ChoiceJob, workspace: Workspace, read: Splits | None = None) -> AuditPlan:
-    """Reads the job's files, unless `read` has their questions. Raises InputError."""
-    if job.scorer and job.scorer.lora:
+def prepare_audit(
+    job: ChoiceJob, workspace: Workspace, read: Splits | None = None, saved: str | None = None
+) -> AuditPlan:
+    """Reads the job's files, unless `read` has their questions. Raises InputError.
+
+    A scorer that is tuned takes its weights from the run's model in `saved`, and is asked only the
+    validation questions.
+    """
+    is_tuned = bool(job.scorer and job.scorer.tuning)
+    if job.scorer and is_tuned and not saved:
+        key = "lora" if job.scorer.lora else "crema"
         raise InputError(
-            "An audit trains nothing, so it cannot apply scorer.lora. Add scorer.lora=null."
+            f"An audit trains nothing, so it cannot apply scorer.{key}. Add scorer.{key}=null, or "
+            "`run` the job and audit that run's folder."
         )
     job = ChoiceJob.model_construct(**{name: getattr(job, name) for name in ChoiceJob.model_fields})
     read = read or read_data(job.data, workspace)
+    if is_tuned:
+        unseen = [q for q in arrange(read, job.data, training=True).questions if q.split == "val"]
+        read = replace(read, questions={"val": unseen})
     questions, notes = _labelled(read, job)
     provenance = {DATA_KEY: data_key(questions)}
     if job.scorer is None:
@@ -76,6 +90,7 @@ def prepare_audit(job: ChoiceJob, workspace: Workspace, read: Splits | None = No
         _refuse_pooled_runs(questions, read)
         return AuditPlan(job, questions, None, [], notes + _grouping_notes(questions), provenance)
     scoring = plan_scoring(job, questions, read.digests, workspace)
+    scoring = with_saved_adapter(scoring, saved, workspace) if saved and is_tuned else scoring
     check_scorable(scoring, scoring.errors)
     conditions = _conditions(scoring)
     usable = [q for q, error in zip(scoring.questions, scoring.errors, strict=True) if not error]
@@ -84,6 +99,12 @@ def prepare_audit(job: ChoiceJob, workspace: Workspace, read: Splits | None = No
     job = scoring.job.model_copy(update={"audit": AuditSettings(conditions=conditions)})
     provenance |= scoring.provenance
     return AuditPlan(job, questions, scoring, conditions, notes + scoring.notes, provenance)
+
+
+def audit_run(job: ChoiceJob, folder: str, workspace: Workspace) -> RunAudit:
+    """Prepares the audit of a finished run's scorer, whose saved model is in `folder`."""
+    plan = prepare_audit(job, workspace, saved=folder)
+    return RunAudit(plan, OUTPUTS, partial(run_audit, plan))
 
 
 def check_scorable(scoring: ScoringPlan, errors: Sequence[str]) -> None:

@@ -2,17 +2,18 @@
 
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from itertools import compress
+from pathlib import PurePosixPath
 from typing import Annotated, Self
 
 from pydantic import AfterValidator, ValidationInfo, model_validator
 
 from deconfound import hub, storage
 from deconfound.data import faults
-from deconfound.data.contents import ABSENT
+from deconfound.data.contents import ABSENT, media_digests
 from deconfound.data.folds import cut_folds
 from deconfound.data.formats.known import FORMATS
 from deconfound.data.overlap import overlap_notes, without_validation_copies
@@ -20,7 +21,7 @@ from deconfound.data.question_sets import Splits, arrange, read_splits
 from deconfound.data.question_settings import QuestionData
 from deconfound.data.questions import Context, Question
 from deconfound.data.splits import set_aside
-from deconfound.errors import InputError
+from deconfound.errors import InputError, MediaError
 from deconfound.memory import remembered
 from deconfound.pipelines.job import Job
 from deconfound.pipelines.method import DATA_KEY
@@ -32,6 +33,7 @@ from deconfound.scoring.conditions import requests_under, unmet_need
 from deconfound.scoring.inputs import choose_inputs, restrict
 from deconfound.scoring.media_keys import MediaKeys
 from deconfound.scoring.own_class import module_of_class
+from deconfound.scoring.prompt import read_material
 from deconfound.scoring.scorer import Scorer
 from deconfound.scoring.settings import (
     AuditCondition,
@@ -73,8 +75,9 @@ class ChoiceJob(Job):
 
     @model_validator(mode="after")
     def _tunes_without_folds(self) -> Self:
-        if self.data.folds and self.scorer and self.scorer.lora:
-            raise ValueError("data.folds does not go with scorer.lora; remove one")
+        if self.data.folds and self.scorer and self.scorer.tuning:
+            key = "lora" if self.scorer.lora else "crema"
+            raise ValueError(f"data.folds does not go with scorer.{key}; remove one")
         return self
 
     @property
@@ -100,6 +103,9 @@ class ScoringPlan:
     transcriber: hub.Pinned | None
     notes: list[str]
     provenance: dict[str, str]
+    given: Sequence[Question]
+    """The questions as they were read, with all of their media, in any order."""
+    digests: Mapping[str, str]
 
     def keeping(self, kept: Sequence[int]) -> ScoringPlan:
         """Returns the plan for only the questions at these positions."""
@@ -116,7 +122,7 @@ def prepare_scoring(job: ChoiceJob, workspace: Workspace, training: bool) -> Sco
 
     Raises InputError.
     """
-    plan = _read(job, workspace, training or bool(job.scorer and job.scorer.lora))
+    plan = _read(job, workspace, training or bool(job.scorer and job.scorer.tuning))
     plan = replace(plan, job=job.model_copy(update={"scorer": plan.job.scorer}))
     check_usable(plan, plan.errors, training)
     return plan
@@ -157,8 +163,8 @@ def _read(job: ChoiceJob, workspace: Workspace, training: bool) -> ScoringPlan:
         questions, copies = without_validation_copies(questions, read.digests)
         if copies:
             notes.insert(0, f"{copies} training rows repeat a validation row and are left out.")
-        if job.scorer and job.scorer.lora:
-            questions = _with_tuning_split(questions, job.scorer.lora.fraction, job.data.split_seed)
+        if job.scorer and (tuning := job.scorer.tuning):
+            questions = _with_tuning_split(questions, tuning.fraction, job.data.split_seed)
     plan = plan_scoring(job, questions, read.digests, workspace)
     return replace(
         plan,
@@ -190,16 +196,31 @@ def plan_scoring(
         provenance = {"fingerprint": _fingerprint(bare, MediaKeys())}
         errors = [""] * len(bare)
         return ScoringPlan(
-            job, bare, errors, MediaKeys(), {}, None, None, _logit_notes(bare), provenance
+            job,
+            bare,
+            errors,
+            MediaKeys(),
+            {},
+            None,
+            None,
+            _logit_notes(bare),
+            provenance,
+            questions,
+            digests,
         )
     scorer = pin_scorer(job.scorer, partial(checked, workspace))
     inputs = choose_inputs(job.scorer.inputs, questions, scorer.media)
     name = job.scorer.transcriber if "subtitles" in inputs else None
     transcriber = hub.pin(name, "scorer.transcriber") if name else None
     check_weights(workspace, transcriber, "AutoModelForSpeechSeq2Seq", "scorer.transcriber")
-    shown, errors, sounds = _locate_media(questions, inputs, bool(name), digests)
+    shown, errors, sounds = locate_media(questions, inputs, bool(name), digests)
+    if crema := job.scorer.crema:
+        if "video" not in inputs:
+            raise InputError("scorer.crema needs video in scorer.inputs. Add it.")
+        shown, errors, more = _with_more_videos(shown, errors, crema.pictures, workspace)
+        digests = {**digests, **more}
     contexts = [*(question.context for question in shown), *sounds.values()]
-    media = MediaKeys.probe(contexts, digests, _MEDIA.locate(workspace).path("treatments.json"))
+    media = media_keys(contexts, digests, workspace)
     insists = "subtitles" in (job.scorer.inputs or []) or inputs == ["subtitles"]
     if insists and not sounds and not any(question.context.subtitles for question in shown):
         _explain_no_subtitles(questions, is_sample=bool(job.data.limit))
@@ -209,7 +230,40 @@ def plan_scoring(
     provenance = {"fingerprint": _fingerprint(shown, media), "revision.scorer": scorer.revision}
     provenance |= {"revision.transcriber": transcriber.revision} if transcriber else {}
     job = job.model_copy(update={"scorer": job.scorer.model_copy(update={"inputs": inputs})})
-    return ScoringPlan(job, shown, errors, media, sounds, scorer, transcriber, notes, provenance)
+    return ScoringPlan(
+        job,
+        shown,
+        errors,
+        media,
+        sounds,
+        scorer,
+        transcriber,
+        notes,
+        provenance,
+        questions,
+        digests,
+    )
+
+
+def media_keys(
+    contexts: Iterable[Context], digests: Mapping[str, str], workspace: Workspace
+) -> MediaKeys:
+    """Returns what names these contexts, from what the workspace has found out about each file."""
+    return MediaKeys.probe(contexts, digests, _MEDIA.locate(workspace).path("treatments.json"))
+
+
+def text_errors(contexts: Iterable[Context]) -> list[str]:
+    """Returns for each context why its subtitles cannot be read, or else ""."""
+
+    @cache
+    def error_of(context: Context) -> str:
+        try:
+            read_material(context.without_media(), 1)
+        except MediaError as error:
+            return str(error)
+        return ""
+
+    return list(map(error_of, contexts))
 
 
 def _explain_no_subtitles(questions: Sequence[Question], is_sample: bool) -> None:
@@ -224,7 +278,35 @@ def _explain_no_subtitles(questions: Sequence[Question], is_sample: bool) -> Non
         )
 
 
-def _locate_media(
+def _with_more_videos(
+    questions: Sequence[Question],
+    errors: Sequence[str],
+    roots: Mapping[str, str],
+    workspace: Workspace,
+) -> tuple[list[Question], list[str], dict[str, str]]:
+    """Adds each video's folder in each of `roots`. It also returns their errors and digests."""
+
+    @cache
+    def widened(context: Context) -> Context:
+        stem = PurePosixPath(context.video or "").stem
+        more = tuple(storage.join(roots[name], stem) for name in sorted(roots) if stem)
+        return replace(context, more_videos=more)
+
+    contexts = [widened(question.context) for question in questions]
+    folders = {folder for context in contexts for folder in context.more_videos}
+    digests = media_digests((Context(video=folder) for folder in folders), workspace.digests)
+    absent = [next((f for f in own.more_videos if f not in digests), None) for own in contexts]
+    return (
+        [replace(q, context=c) for q, c in zip(questions, contexts, strict=True)],
+        [
+            e or (f"{f}: no such folder of frames" if f else "")
+            for e, f in zip(errors, absent, strict=True)
+        ],
+        digests,
+    )
+
+
+def locate_media(
     questions: Sequence[Question],
     inputs: Sequence[Input],
     transcribes: bool,

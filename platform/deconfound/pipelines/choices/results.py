@@ -43,6 +43,9 @@ class ResultRow:
     that weighs only what a context adds has no answer when there is none."""
     floor: np.ndarray | None = None
     """[questions, 1]: the least probability of an option in the row's answer set, if it has one."""
+    own_answers: np.ndarray | None = None
+    """In the place of a rule, for a system that reads the context by itself: log-probabilities
+    [1 + draws, questions, options], with the right context and then with others."""
 
 
 def model_rows(table: ScoreTable) -> dict[str, ResultRow]:
@@ -105,6 +108,10 @@ def evaluate(
 
 
 def _answers(row: ResultRow, full: np.ndarray, others: Mapping[str, np.ndarray]) -> Answers | None:
+    if (own := row.own_answers) is not None:
+        wider = ((0, 0), (0, 0), (0, full.shape[1] - own.shape[2]))
+        own = np.pad(own, wider, constant_values=-np.inf)
+        return Answers(own[0], {"other_context": own[1:]})
     if row.rule is None:
         return None
     conditions = {} if row.conditions == "none" else dict(others)

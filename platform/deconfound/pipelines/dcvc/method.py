@@ -10,9 +10,9 @@ from deconfound.data.formats.known import FORMATS
 from deconfound.dcvc.settings import DESCRIPTION, SAVED_ROWS
 from deconfound.evaluation.choices_compare import measure_shared
 from deconfound.pipelines.choices.check import check_questions
-from deconfound.pipelines.choices.lora import tune_scorer
 from deconfound.pipelines.choices.plan import ScoringPlan
 from deconfound.pipelines.choices.scores import ScoreTable, score, score_conditions
+from deconfound.pipelines.choices.tuning import tune_scorer
 from deconfound.pipelines.dcvc import predict
 from deconfound.pipelines.dcvc.plan import DcvcJob, DcvcPlan, prepare
 from deconfound.pipelines.dcvc.results import (
@@ -20,9 +20,10 @@ from deconfound.pipelines.dcvc.results import (
 )
 from deconfound.pipelines.dcvc.run import OUTPUTS, run, train_calibrators
 from deconfound.pipelines.dcvc.sample import sample_of
+from deconfound.pipelines.dcvc.systems import fit_system, with_features
 from deconfound.pipelines.dcvc.training import training_for
 from deconfound.pipelines.dcvc.transfer import score_transfer
-from deconfound.pipelines.method import Findings, Fitted, Method
+from deconfound.pipelines.method import Findings, Fitted, Method, RunAudit
 from deconfound.runtime.engine import Engine
 from deconfound.runtime.workspace import Workspace
 
@@ -34,6 +35,7 @@ _SCORER_KEYS_SINCE_FORMAT_1 = (
     "retries",
     "options",
     "frames_as",
+    "crema",
 )
 _DEMO_CLIPS = 48
 _DEMO_JOB = """\
@@ -53,12 +55,20 @@ def extract(plan: DcvcPlan, engine: Engine) -> tuple[pa.Table, list[str]]:
     score_conditions(scoring, table.usable("val"), engine)
     for name, other in plan.transfers.items():
         score_transfer(name, other, scoring, engine)
+    if plan.systems:
+        with_features(plan, table.usable("train").questions + table.usable("val").questions, engine)
     return table.as_arrow(), scoring.notes + table.notes
 
 
 def fit(plan: DcvcPlan, engine: Engine) -> Fitted:
-    """Trains the calibrators, and gives the holdout loss after VCDA's last round."""
+    """Trains the calibrators, and gives the holdout loss after VCDA's last round.
+
+    In a sweep of another system, it trains only that.
+    """
     train = _scores(plan, engine).usable("train")
+    if (row := plan.job.swept) in plan.systems:
+        record = fit_system(plan, row, train.questions, engine)
+        return Fitted(record.metrics["holdout_loss"], record)
     training = training_for(plan, train, engine.workspace)
     (trained,) = train_calibrators([training], engine)
     return Fitted(
@@ -79,6 +89,13 @@ def _check(job: DcvcJob, workspace: Workspace) -> Findings:
     return check_questions(with_all_notes, job, workspace)
 
 
+def _audit_run(job: DcvcJob, folder: str, workspace: Workspace) -> RunAudit:
+    # Imported here, since every command loads this module and the audit loads SciPy's solvers.
+    from deconfound.pipelines.choices.audit import audit_run
+
+    return audit_run(job, folder, workspace)
+
+
 def _draw_demo(folder: Path) -> str:
     write_questions(folder, _DEMO_CLIPS)
     return _DEMO_JOB
@@ -91,6 +108,7 @@ DCVC = Method(
     extract=extract,
     run=run,
     sample=sample_of,
+    audit_run=_audit_run,
     outputs=OUTPUTS,
     draw_demo=_draw_demo,
     fit=fit,
@@ -108,7 +126,7 @@ DCVC = Method(
         ("evaluate", "draws"),
         ("evaluate", "seed"),
         *(("scorer", key) for key in _SCORER_KEYS_SINCE_FORMAT_1),
-        ("transfer", None),
+        *((section, None) for section in ("transfer", "t5_multimodal", "mmtc", "swept")),
     ),
     measure_shared=measure_shared,
     official_scores={name: layout.score for name, layout in FORMATS.items() if layout.score},

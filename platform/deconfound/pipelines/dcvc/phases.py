@@ -8,7 +8,7 @@ import safetensors.torch
 import torch
 
 from deconfound.dcvc import calibrator
-from deconfound.dcvc.encoder import Features, LiveFeatures, StoredFeatures, TextEncoder
+from deconfound.dcvc.encoder import Features, LiveFeatures, StoredFeatures
 from deconfound.dcvc.examples import Examples, Texts
 from deconfound.dcvc.heads import HEADS
 from deconfound.dcvc.objective import Calibration, Network
@@ -31,6 +31,7 @@ from deconfound.runtime.stage import Files
 from deconfound.runtime.worker import Worker
 from deconfound.runtime.workspace import Workspace
 from deconfound.scoring.arrays import array_key
+from deconfound.text_encoder import TextEncoder
 
 _WEIGHTS = "weights.safetensors"
 _QUESTIONS_AT_ONCE = 128

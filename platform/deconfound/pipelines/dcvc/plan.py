@@ -1,9 +1,10 @@
 """A DCVC job, and its plan: the scoring's, with the text encoders pinned."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, field, replace
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal, Self, override
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from deconfound import hub
 from deconfound.data.question_settings import QuestionData
@@ -17,10 +18,14 @@ from deconfound.dcvc.settings import (
 from deconfound.errors import InputError
 from deconfound.pipelines.choices.plan import NAMES_FILES, ChoiceJob, ScoringPlan, prepare_scoring
 from deconfound.pipelines.dcvc.transfer import plan_transfer
+from deconfound.pipelines.job import changed
 from deconfound.runtime.model_checks import checked
 from deconfound.runtime.workspace import Workspace
+from deconfound.scoring.clip_features import FeatureKind
+from deconfound.systems.settings import MmtcSettings, SystemSettings
 
 type _Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]+$")]
+_SYSTEMS = ("t5_multimodal", "mmtc")
 
 
 class DcvcJob(ChoiceJob):
@@ -32,6 +37,39 @@ class DcvcJob(ChoiceJob):
     vcda: VcdaSettings = VcdaSettings()
     transfer: dict[_Name, Annotated[QuestionData, NAMES_FILES]] = Field(default_factory=dict)
     """Other data sets to report on, each under a name of yours, with the keys of `data`."""
+
+    t5_multimodal: SystemSettings | None = None
+    """Add the row of [DeSIQ's T5 with video and sound](systems.md). `{}` takes the defaults."""
+    mmtc: MmtcSettings | None = None
+    """Add the row of [MMTC-ESC](systems.md). `{}` takes the defaults."""
+    swept: Literal["calibrator", "t5_multimodal", "mmtc"] = "calibrator"
+    """Whose holdout loss a sweep minimises. A sweep of one system's keys sets it."""
+
+    @model_validator(mode="after")
+    def _systems_can_train(self) -> Self:
+        if self.systems and self.data.folds:
+            raise ValueError(f"data.folds does not go with {min(self.systems)}; remove one")
+        if self.swept not in ("calibrator", *self.systems):
+            raise ValueError(f"swept is {self.swept}, so add that section")
+        return self
+
+    @property
+    def systems(self) -> dict[str, SystemSettings]:
+        """Returns the settings of the other systems that the job trains, by row."""
+        return {row: own for row in _SYSTEMS if (own := getattr(self, row))}
+
+    @override
+    def for_sweep(self, keys: Collection[str]) -> Self:
+        sections = {key.partition(".")[0] for key in keys} - {"seed"}
+        if not sections & set(_SYSTEMS):
+            return self
+        if len(sections) > 1:
+            raise InputError(
+                f"The search space has keys of {' and '.join(sorted(sections))}, but a sweep has "
+                "one objective. Search a system's keys by themselves."
+            )
+        (row,) = sections
+        return changed(self, {"swept": row} | ({} if row in self.systems else {row: {}}))
 
     @property
     def sweep_stop(self) -> str | None:
@@ -46,8 +84,31 @@ class DcvcJob(ChoiceJob):
     @property
     def gpu_share(self) -> float:
         """Returns a quarter for a trial that trains only the head."""
-        tunes_more = self.evaluate.reader or (self.scorer and self.scorer.lora)
+        tunes_more = self.evaluate.reader or self.systems or (self.scorer and self.scorer.tuning)
         return 0.25 if self.calibrator.freeze_encoder and not tunes_more else 1.0
+
+
+@dataclass(frozen=True)
+class PinnedSystem:
+    """One of the other systems, with its models at one revision."""
+
+    settings: SystemSettings
+    text: hub.Pinned
+    kinds: list[FeatureKind]
+    emotions: hub.Pinned | None
+
+    @property
+    def models(self) -> list[hub.Pinned]:
+        """Returns every model that it loads."""
+        return list(
+            filter(None, [self.text, self.emotions, *(kind.encoder for kind in self.kinds)])
+        )
+
+    @property
+    def identity(self) -> list[Any]:
+        """Returns what a stored key should hold, besides the training's budget."""
+        sizes = self.settings.model_dump(include={"spans", "max_tokens", "contrastive_weight"})
+        return [sizes, *(model.identity for model in self.models)]
 
 
 @dataclass(frozen=True)
@@ -60,6 +121,7 @@ class DcvcPlan:
     encoder: hub.Pinned | None = None
     reader: hub.Pinned | None = None
     transfers: dict[str, ScoringPlan] = field(default_factory=dict)
+    systems: dict[str, PinnedSystem] = field(default_factory=dict)
 
     @property
     def trained_on(self) -> list[Question]:
@@ -92,8 +154,30 @@ def prepare(job: DcvcJob, workspace: Workspace, training: bool) -> DcvcPlan:
     train = job.train.with_defaults(**training_defaults(settings, encoder.config, count))
     provenance = provenance | {"revision.encoder": encoder.revision}
     provenance |= {"revision.reader": reader.revision} if reader else {}
+    systems = {row: _pin_system(row, own, workspace) for row, own in job.systems.items()}
+    if systems and not any(question.context.video for question in scoring.given):
+        raise InputError(f"{min(systems)} needs videos, and no question has one. Remove it.")
+    provenance |= {
+        f"revision.{r}": " ".join(m.revision for m in s.models) for r, s in systems.items()
+    }
     job = job.model_copy(update={"train": train})
-    return replace(plan, job=job, provenance=provenance, encoder=encoder, reader=reader)
+    return replace(
+        plan, job=job, provenance=provenance, encoder=encoder, reader=reader, systems=systems
+    )
+
+
+def _pin_system(row: str, settings: SystemSettings, workspace: Workspace) -> PinnedSystem:
+    def features(medium: Literal["video", "audio"], name: str) -> FeatureKind:
+        key = f"{row}.{medium}_encoder"
+        return FeatureKind(hub.pin(name, key), key, medium, settings.spans, tokens=1)
+
+    kinds = [features("video", settings.video_encoder)]
+    kinds += [features("audio", settings.audio_encoder)] if settings.audio_encoder else []
+    emotions = None
+    if isinstance(settings, MmtcSettings) and settings.contrastive_weight:
+        emotions = _pin_encoder(settings.emotion_model, "mmtc.emotion_model", workspace)
+    text = _pin_encoder(settings.model, f"{row}.model", workspace)
+    return PinnedSystem(settings, text, kinds, emotions)
 
 
 def _pin_encoder(
@@ -102,7 +186,7 @@ def _pin_encoder(
     pinned = hub.pin(name, setting, revision)
 
     def examine() -> object:
-        from deconfound.dcvc.encoder import TextEncoder
+        from deconfound.text_encoder import TextEncoder
 
         return TextEncoder(pinned.name, 1, setting, "meta")
 

@@ -16,10 +16,10 @@ from deconfound.data.relocation import FOLDER_KEYS, has_own_media
 from deconfound.dcvc.familiarity import Profile, distance_notes
 from deconfound.dcvc.trained_on import accuracy_notes
 from deconfound.errors import InputError
-from deconfound.pipelines.choices.lora import with_saved_adapter
 from deconfound.pipelines.choices.plan import ScoringPlan, plan_scoring
 from deconfound.pipelines.choices.results import predictions_file
 from deconfound.pipelines.choices.scores import ScoreTable, score
+from deconfound.pipelines.choices.tuning import with_saved_adapter
 from deconfound.pipelines.dcvc.plan import DcvcJob
 from deconfound.pipelines.job import changed
 from deconfound.pipelines.method import PredictionRequest, Predictions

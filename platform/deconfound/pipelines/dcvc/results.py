@@ -46,9 +46,15 @@ _MAY_GUESS = ("prior", "text_only", UNREAD, "paper", "dc", "dc_vcda")
 
 
 def added_rows(
-    decisions: Decisions, table: ScoreTable, shifts: Mapping[int, np.ndarray]
+    decisions: Decisions,
+    table: ScoreTable,
+    shifts: Mapping[int, np.ndarray],
+    systems: Mapping[str, ResultRow],
 ) -> dict[str, ResultRow]:
-    """Returns the baselines' and the calibrators' rows for a table. `shifts` are PriDe's."""
+    """Returns the baselines' and the calibrators' rows for a table. `shifts` are PriDe's.
+
+    The rows of `systems` go beside `reader`.
+    """
     rules: dict[str, Rule | None] = {
         "vdd": partial(baselines.vdd, blind=table.blind),
         "vdd_contrastive": partial(baselines.vdd_contrastive, blind=table.blind),
@@ -60,13 +66,13 @@ def added_rows(
     if shifts:
         # The shifted passes saw the right context, so they answer under no other.
         rules["pride"] = lambda scores: baselines.pride(scores, shifts, scores is table.full)
-    return {
-        name: ResultRow(
-            meaning, rules[name], _CONDITIONS.get(name, "all"), decisions.floors.get(name)
-        )
-        for name, meaning in _MEANINGS.items()
-        if name in rules
-    }
+    rows = {}
+    for name, meaning in _MEANINGS.items():
+        if name in rules:
+            conditions, floor = _CONDITIONS.get(name, "all"), decisions.floors.get(name)
+            rows[name] = ResultRow(meaning, rules[name], conditions, floor)
+        rows |= systems if name == "reader" else {}
+    return rows
 
 
 def unaided_answers(decisions: Decisions, table: ScoreTable) -> list[np.ndarray]:

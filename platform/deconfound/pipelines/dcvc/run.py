@@ -16,17 +16,18 @@ from deconfound.evaluation.choices_compare import EXAMPLES
 from deconfound.evaluation.choices_report import shortcut_section
 from deconfound.evaluation.report import Section
 from deconfound.evaluation.table import cells
-from deconfound.pipelines.choices.lora import adapter_files, tune_scorer
 from deconfound.pipelines.choices.plan import check_usable
 from deconfound.pipelines.choices.results import (
     LEFT_OUT,
     PREDICTIONS,
+    ResultRow,
     evaluate,
     left_out_file,
     measure_shortcuts,
     predictions_file,
 )
 from deconfound.pipelines.choices.scores import ConditionScores, ScoreTable, score, score_conditions
+from deconfound.pipelines.choices.tuning import adapter_files, tune_scorer
 from deconfound.pipelines.dcvc.decisions import Decisions, decisions_on, out_of_fold
 from deconfound.pipelines.dcvc.plan import DcvcPlan
 from deconfound.pipelines.dcvc.results import (
@@ -36,6 +37,7 @@ from deconfound.pipelines.dcvc.results import (
     training_record,
     unaided_answers,
 )
+from deconfound.pipelines.dcvc.systems import system_rows
 from deconfound.pipelines.dcvc.training import MODELS, DcvcTraining, Trained, training_for
 from deconfound.pipelines.dcvc.transfer import own_shortcuts, score_transfer
 from deconfound.pipelines.method import Outcome, Transfer
@@ -67,7 +69,8 @@ def run(plan: DcvcPlan, engine: Engine) -> Outcome:
     unseen |= ({"test": test} if test.questions else {}) | others
     training, trained, decisions = _train(plan, train, unseen, engine)
     record = training_record(training, trained, train)
-    record.points += tuning_curve
+    systems, curves, lacking = system_rows(plan, train.questions, val.questions, engine)
+    record.points += tuning_curve + curves.points
 
     sections = [separation_section(trained)]
     sections += [rounds_section(record.children)] if record.children else []
@@ -75,9 +78,9 @@ def run(plan: DcvcPlan, engine: Engine) -> Outcome:
         found = measure_shortcuts(workspace, train.questions, val.questions)
         record.metrics |= {f"shortcuts/{name}": value for name, value in found.items()}
         sections.insert(0, shortcut_section(found))
-    outcome = _measure(val, decisions["val"], extra, sections)
+    outcome = _measure(val, decisions["val"], extra, sections, systems=systems)
     profile = Profile.of(train.questions, train.full)
-    notes = outcome.notes + scoring.notes + table.notes + extra.notes + _fold_notes(plan)
+    notes = outcome.notes + scoring.notes + table.notes + extra.notes + lacking + _fold_notes(plan)
     for name, own in unseen.items():
         subject = f"The {name.removeprefix(_TRANSFER)} questions"
         notes += own.notes + distance_notes(profile, Profile.of(own.questions, own.full), subject)
@@ -148,8 +151,9 @@ def _measure(
     extra: ConditionScores,
     sections: Sequence[Section] = (),
     shortcuts: Sequence[np.ndarray] = (),
+    systems: Mapping[str, ResultRow] | None = None,
 ) -> Outcome:
-    rows, weights = added_rows(decisions, table, extra.shifts), None
+    rows, weights = added_rows(decisions, table, extra.shifts, systems or {}), None
     if table.questions[0].answer is not None:
         labels = np.array([question.answer for question in table.questions])
         weights = balancing_weights(unaided_answers(decisions, table), labels, shortcuts)

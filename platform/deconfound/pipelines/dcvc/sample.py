@@ -34,15 +34,18 @@ def sample_of(plan: DcvcPlan, trains: bool) -> Sample:
     everything = sizes.total() + sum(len(own.questions) for own in plan.transfers.values())
 
     def scale(title: str) -> float:
-        if title in ("Scoring prompts", "Transcribing", "Checking stored scores"):
+        if title in ("Scoring prompts", "Transcribing", "Checking stored scores") or title.endswith(
+            "features"
+        ):
             return everything / sampled.total()
         if title.startswith("Scoring"):
             return sizes["val"] / sampled["val"]
-        split = "lora" if title.endswith("lora") else job.data.training_split
+        split = "lora" if title.endswith(("lora", "crema")) else job.data.training_split
         return sizes[split] / sampled[split] * (job.data.folds or 2) / 2
 
     scorer = scoring.scorer.model if isinstance(scoring.scorer, TransformersScorer) else None
     models = list(filter(None, (scorer, scoring.transcriber, plan.encoder, plan.reader)))
+    models += [model for system in plan.systems.values() for model in system.models]
     return Sample(
         replace(plan, job=small, scoring=few, transfers={}), trains, len(kept), models, scale
     )

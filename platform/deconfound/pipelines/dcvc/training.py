@@ -2,13 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cache
 from typing import Any
 
 import numpy as np
 
 from deconfound.data.folds import Fold
-from deconfound.data.questions import Context
 from deconfound.data.splits import set_aside
 from deconfound.dcvc.evidence import Evidence
 from deconfound.dcvc.examples import Examples, Texts
@@ -23,7 +21,7 @@ from deconfound.runtime.settings import TrainSettings
 from deconfound.runtime.stage import Files, Stage, Stored
 from deconfound.runtime.workspace import Workspace
 from deconfound.scoring.arrays import uniform_like
-from deconfound.scoring.prompt import passage, read_material
+from deconfound.scoring.prompt import with_passages
 from deconfound.storage import digest
 
 FEATURES = Stage("features", 1, Files)
@@ -259,14 +257,7 @@ def _texts(table: ScoreTable) -> Texts:
 
 
 def _with_passages(table: ScoreTable) -> Texts:
-    """Puts each passage after its question, since that is the end that the encoder cuts."""
-
-    @cache
-    def read(context: Context) -> str:
-        return passage(read_material(context.without_media(), 1))
-
-    texts = [f"{question.text}\n{read(question.context)}".strip() for question in table.questions]
-    return replace(_texts(table), questions=texts)
+    return replace(_texts(table), questions=with_passages(table.questions))
 
 
 def read_terms(workspace: Workspace, key: str) -> Terms:

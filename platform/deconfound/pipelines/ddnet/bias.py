@@ -69,7 +69,9 @@ class BiasStage:
         groups = [event.group for event in data.events]
         unseen = set_aside(groups, job.bias.unseen, job.seed, "part for the router")
         seen = _chosen(data.events, ~unseen)
-        vocabulary = bias.bias_vocabulary(seen, job.bias.words, tagged=data.regions is not None)
+        vocabulary = bias.bias_vocabulary(
+            seen, job.bias.words, tagged=data.regions is not None, reads_tags=bool(job.ddnet.tags)
+        )
         curves = {
             modality: entry.once(partial(self._score, modality, seen, vocabulary, worker), worker)
             for modality, entry in self.models.items()

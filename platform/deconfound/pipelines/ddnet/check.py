@@ -6,7 +6,7 @@ from functools import partial
 
 from deconfound.data import faults
 from deconfound.data.events import RELATIONS
-from deconfound.data.media.boxes import Boxes
+from deconfound.data.media.boxes import PERSON, Boxes
 from deconfound.ddnet.faults import check_faults, describe_faults, find_faults, long_texts
 from deconfound.ddnet.pictures import Picture, read_imported, read_picture
 from deconfound.ddnet.report import overlap_notes
@@ -18,6 +18,7 @@ from deconfound.pipelines.ddnet.plan import (
     cut_holdout,
     modalities_of,
     prepare,
+    reads_tags,
 )
 from deconfound.pipelines.method import Findings, attempt, prepare_either
 from deconfound.runtime.workspace import Workspace
@@ -51,15 +52,16 @@ def _describe(
     boxes = {image: own for image, own in read.items() if isinstance(own, Boxes)}
     names = {image: own.names for image, own in boxes.items()}
     box_faults = {image: own.faults for image, own in boxes.items()}
-    vocabulary = load_vocabulary(plan.backbone, tagged=plan.source is not None)
+    trained_on = (names.get(event.image, ()) for event in plan.splits["train"])
+    has_tags = reads_tags(job, trained_on if names else [[PERSON]])  # a detector may find people
+    vocabulary = load_vocabulary(plan.backbone, tagged=plan.source is not None and has_tags)
     for split, everything in plan.splits.items():
         if not everything:
             continue
         check_split(job, everything, errors)
         events = [event for event in everything if event.image not in errors]
-        mended = find_faults(
-            events, names, box_faults, long_texts(events, vocabulary, job.ddnet.lengths)
-        )
+        too_long = long_texts(events, vocabulary, job.ddnet.lengths)
+        mended = find_faults(events, names, box_faults, too_long, has_tags=has_tags)
         check_faults(mended, len(everything) - len(events), len(everything), job.data.max_missing)
         counts = [f"{sum(len(e.references(r)) for e in events)} {r}" for r in RELATIONS]
         images = len({event.image for event in events if plan.source and event.image})

@@ -8,13 +8,15 @@ from itertools import batched
 import numpy as np
 
 from deconfound import storage
-from deconfound.data.events import RELATIONS, Event
+from deconfound.data.events import RELATIONS, Event, Relation
 from deconfound.data.formats.visualcomet import Generation
 from deconfound.ddnet import requests
 from deconfound.ddnet.region_store import RegionStore
 from deconfound.ddnet.requests import Candidates, EventBatch, EventOutput
 from deconfound.ddnet.settings import DecodingSettings
-from deconfound.evaluation.captions_ranking import CANDIDATES, accuracy_at_50, line_ups
+from deconfound.evaluation.captions import CaptionScores
+from deconfound.evaluation.captions_ranking import CANDIDATES, accuracy_at_50, line_ups, recall
+from deconfound.evaluation.pseudovalues import of_mean
 from deconfound.pipelines.ddnet.plan import DdnetPlan
 from deconfound.runtime.engine import Engine
 from deconfound.runtime.extraction import Extraction, Extractor
@@ -68,30 +70,66 @@ def generate(
     ]
 
 
+def likelihoods(
+    plan: DdnetPlan,
+    model: StoredModel,
+    events: Sequence[Event],
+    regions: RegionStore | None,
+    engine: Engine,
+    title: str,
+) -> list[np.ndarray]:
+    """Returns for each event the mean log-likelihood of a token of each of its references."""
+    asked = [(event, event.sentences()) for event in events if event.sentences()]
+    found = iter(_scores(plan, model, asked, regions, engine, title))
+    return [next(found) if event.sentences() else np.zeros(0) for event in events]
+
+
 def rank(
     plan: DdnetPlan,
     model: StoredModel,
     events: Sequence[Event],
     regions: RegionStore | None,
     engine: Engine,
-) -> tuple[dict[str, float | None], list[str]]:
-    """Returns Acc@50, and notes on it."""
+) -> CaptionScores:
+    """Returns Acc@50, with notes on it."""
     most, seed = plan.job.evaluate.ranked_events, plan.job.data.split_seed
     if most == 0:
-        return {"acc50": None}, ["Acc@50 is not computed, since evaluate.ranked_events is 0."]
+        reason = "Acc@50 is not computed, since evaluate.ranked_events is 0."
+        return CaptionScores({"acc50": None}, [reason])
     labelled = [event for event in events if event.sentences()]
     chosen = sorted(labelled, key=lambda event: storage.digest(seed, event.index))[:most]
     drawn = zip(chosen, line_ups(labelled, chosen, seed), strict=True)
     if not (ranked := [(event, own) for event, own in drawn if own]):
         reason = f"Acc@50 is not computed: it needs {CANDIDATES} different validation sentences."
-        return {"acc50": None}, [reason]
-    units = []
-    for event, own in ranked:
-        sentences = [sentence for line_up in own for sentence in line_up.sentences]
-        key = storage.digest(plan.input_key(event), sentences)
-        units.append(Candidates(key, event.without_references(), sentences))
+        return CaptionScores({"acc50": None}, [reason])
+    asked = [(event, [s for line_up in own for s in line_up.sentences]) for event, own in ranked]
+    rows = _scores(plan, model, asked, regions, engine, "Ranking for Acc@50")
+    scored = {
+        event.index: list(zip(own, row.reshape(-1, CANDIDATES), strict=True))
+        for (event, own), row in zip(ranked, rows, strict=True)
+    }
+    notes = []
+    if len(ranked) < len(labelled):
+        notes.append(f"Acc@50 is from {len(ranked)} of the {len(labelled)} validation events.")
+    recalls = [[recall(s, own.references) for own, s in scored.get(e.index, ())] for e in events]
+    metrics = accuracy_at_50([pair for own in scored.values() for pair in own])
+    return CaptionScores(metrics, notes, {"acc50": of_mean(recalls).tolist()})
+
+
+def _scores(
+    plan: DdnetPlan,
+    model: StoredModel,
+    asked: Sequence[tuple[Event, list[tuple[Relation, str]]]],
+    regions: RegionStore | None,
+    engine: Engine,
+    title: str,
+) -> list[np.ndarray]:
+    units = [
+        Candidates(storage.digest(plan.input_key(event), own), event.without_references(), own)
+        for event, own in asked
+    ]
     stage = Extraction(
-        title="Ranking for Acc@50",
+        title=title,
         entry=_RANKINGS.locate(engine.workspace, model=model.key),
         columns=requests.RANKING_COLUMNS,
         keys=[unit.key for unit in units],
@@ -99,15 +137,7 @@ def rank(
         build=partial(_ranker, model.folder, regions),
         resources=plan.job.extract,
     )
-    scored = [
-        pair
-        for (_, own), row in zip(ranked, engine.extract(stage)["scores"], strict=True)
-        for pair in zip(own, row.values.to_numpy().reshape(-1, CANDIDATES), strict=True)
-    ]
-    notes = []
-    if len(ranked) < len(labelled):
-        notes.append(f"Acc@50 is from {len(ranked)} of the {len(labelled)} validation events.")
-    return accuracy_at_50(scored), notes
+    return [row.values.to_numpy() for row in engine.extract(stage)["scores"]]
 
 
 def _writer(

@@ -8,7 +8,7 @@ from functools import cache
 from deconfound.data.events import Event
 from deconfound.data.formats.visualcomet import Generation
 from deconfound.ddnet.words import count_nouns
-from deconfound.evaluation.captions import CaptionScores, score_generations
+from deconfound.evaluation.captions import CaptionScores, score_each
 from deconfound.evaluation.captions_audit import CoOccurrence, co_occurrences
 from deconfound.pipelines.ddnet.regions import UsableEvents
 from deconfound.runtime.engine import Engine
@@ -23,23 +23,27 @@ class Measures:
     """Each row's caption metrics, and the co-occurrence audit of all rows."""
 
     scores: dict[str, CaptionScores]
+    """By row, and as ROW/MODALITY with another event's input of that modality."""
     audit: list[CoOccurrence]
 
 
-_MEASURES = Stage("measures", 2, Measures)
+_MEASURES = Stage("measures", 3, Measures)
 
 
 def measure(
-    training: UsableEvents,
+    training: UsableEvents | None,
     validation: UsableEvents,
     generations: Mapping[str, Sequence[Generation]],
     engine: Engine,
 ) -> Measures:
-    """Measures each row's generations against the validation split's references."""
+    """Measures each row's generations against the validation split's references.
+
+    Without `training` there is no `novel` and no co-occurrence audit.
+    """
     has_java = bool(shutil.which("java"))
     entry = _MEASURES.locate(
         engine.workspace,
-        events=[_events_key(part) for part in (training, validation)],
+        events=[part and _events_key(part) for part in (training, validation)],
         generations=[
             (row, digest([(one.event, one.relation, one.sentences) for one in own]))
             for row, own in generations.items()
@@ -49,11 +53,12 @@ def measure(
 
     def compute() -> Measures:
         engine.report("Scoring the generations")
-        scores = {
-            row: score_generations(written, validation.events, training.events)
-            for row, written in generations.items()
-        }
-        return Measures(scores, _audit(training, validation, generations))
+        found = score_each(
+            [*generations.values()], validation.events, training.events if training else ()
+        )
+        rows = {row: own for row, own in generations.items() if "/" not in row}
+        audit = _audit(training, validation, rows) if training else []
+        return Measures(dict(zip(generations, found, strict=True)), audit)
 
     def is_final(made: Measures) -> bool:  # a Java that failed may work the next time
         return not has_java or all(s.metrics["meteor"] is not None for s in made.scores.values())

@@ -10,12 +10,10 @@ import numpy as np
 
 from deconfound.data.drawn.events import draw_events
 from deconfound.data.formats.visualcomet import (
-    Generation,
-    annotation_records,
     as_json,
     generation_records,
 )
-from deconfound.ddnet import report
+from deconfound.ddnet import report, verdict
 from deconfound.ddnet.requests import EventOutput
 from deconfound.ddnet.routing import shares
 from deconfound.ddnet.settings import DESCRIPTION
@@ -27,10 +25,12 @@ from deconfound.evaluation.captions_files import (
 )
 from deconfound.memory import remembered
 from deconfound.pipelines.ddnet import predict
+from deconfound.pipelines.ddnet.audit import audit_run
 from deconfound.pipelines.ddnet.check import check
-from deconfound.pipelines.ddnet.generation import generate, rank
-from deconfound.pipelines.ddnet.measures import Measures, measure
+from deconfound.pipelines.ddnet.evidence import flat, gather_evidence, generation_files
+from deconfound.pipelines.ddnet.generation import generate
 from deconfound.pipelines.ddnet.plan import DdnetJob, DdnetPlan, prepare
+from deconfound.pipelines.ddnet.pretraining import gather
 from deconfound.pipelines.ddnet.regions import (
     UsableEvents,
     faults_file,
@@ -38,7 +38,7 @@ from deconfound.pipelines.ddnet.regions import (
     usable_events,
 )
 from deconfound.pipelines.ddnet.sample import sample_of
-from deconfound.pipelines.ddnet.training import DdnetTraining
+from deconfound.pipelines.ddnet.training import DdnetTraining, Pretraining
 from deconfound.pipelines.method import Fitted, Method, Outcome
 from deconfound.runtime.engine import Engine
 from deconfound.runtime.records import Record
@@ -66,28 +66,27 @@ def run(plan: DdnetPlan, engine: Engine) -> Outcome:
     # Every image first, so that a fault in the validation split shows before the long training.
     job, usable = plan.job, usable_events(plan, engine, ["train"], ["val", "test"])
     val, test, regions = usable["val"].events, usable["test"].events, usable["val"].regions
-    wants_baseline = job.evaluate.baseline and job.ddnet.routing != "none"
-    trainings = train(plan, usable["train"], engine, ["baseline"] * wants_baseline + ["ddnet"])
+    differs = job.ddnet.routing != "none" or job.ddnet.against_bias
+    rows = ["baseline"] * (job.evaluate.baseline and differs) + ["ddnet"]
+    notes: list[str] = []
+    trainings = train(plan, usable["train"], engine, rows, notes)
 
-    written, ranked = {}, {}
-    for row, training in trainings.items():
-        events = val + test if row == "ddnet" else val
-        written[row] = generate(plan, training.model, events, regions, engine)
-        ranked[row] = rank(plan, training.model, val, regions, engine)
-    on_val = {row: outputs[: len(val)] for row, outputs in written.items()}
-    generations = {row: _flat(outputs) for row, outputs in on_val.items()}
-    measures = measure(usable["train"], usable["val"], generations, engine)
-
-    rows, notes = _rows(measures, ranked)
-    files = _generation_files(plan, usable, generations, _flat(written["ddnet"][len(val) :]))
-    files |= faults_file(list(usable.values())) | _model_files(plan, trainings["ddnet"])
-    record = _record(trainings, on_val["ddnet"])
-    sections = report.relations_section(rows) + report.routes_section(record.metrics)
-    sections += report.audit_section(measures.audit, list(rows))
-    sections += report.examples_section(plan.pictures, val, on_val)
-    notes += _notes(plan, trainings, usable)
-    finding = report.finding(job.ddnet.routing, job.decoding.strategy, rows)
-    return Outcome(len(val), rows, "ddnet", record, files, notes, finding, report.LEGEND, sections)
+    models = {row: training.model for row, training in trainings.items()}
+    found = gather_evidence(plan, models, usable["val"], usable["train"], engine, test)
+    on_test = generate(plan, models["ddnet"], test, regions, engine) if test else []
+    files = generation_files(plan, found, val) | faults_file(list(usable.values()))
+    files |= {_TEST_GENERATIONS: as_json(generation_records(flat(on_test), test))} if test else {}
+    files |= _model_files(plan, trainings["ddnet"])
+    record = _record(trainings, found.written["ddnet"])
+    sections = verdict.sections(found.rows) + report.relations_section(found.rows)
+    sections += report.routes_section(record.metrics)
+    sections += report.audit_section(found.co_occurrences, rows)
+    sections += report.examples_section(plan.pictures, val, found.written)
+    notes = found.notes + notes + _notes(plan, trainings, usable)
+    finding = verdict.finding(job.ddnet, job.decoding.strategy, found.rows, found.groups)
+    return Outcome(
+        len(val), found.rows, "ddnet", record, files, notes, finding, report.LEGEND, sections
+    )
 
 
 def fit(plan: DdnetPlan, engine: Engine) -> Fitted:
@@ -104,15 +103,28 @@ def _training_events(plan: DdnetPlan, engine: Engine) -> UsableEvents:
 
 
 def train(
-    plan: DdnetPlan, usable: UsableEvents, engine: Engine, rows: Sequence[str]
+    plan: DdnetPlan,
+    usable: UsableEvents,
+    engine: Engine,
+    rows: Sequence[str],
+    notes: list[str] | None = None,
 ) -> dict[str, DdnetTraining]:
-    """Trains the generator of each of `rows`, with its dictionaries and router, unless all are
-    stored.
+    """Trains the generator of each of `rows`, with its dictionaries, router and pretraining,
+    unless all are stored. What the user should know of the pretraining is added to `notes`.
     """
-    trainings = {row: DdnetTraining.locate(plan, usable, engine.workspace, row) for row in rows}
-    outputs = [entry for training in trainings.values() for entry in training.outputs]
-    engine.train_missing(outputs, partial(_on_worker, list(trainings.values())), plan.job.train)
-    return trainings
+
+    def trained(names: Sequence[str], first: Pretraining | None) -> dict[str, DdnetTraining]:
+        found = {n: DdnetTraining.locate(plan, usable, engine.workspace, n, first) for n in names}
+        outputs = [entry for training in found.values() for entry in training.outputs]
+        engine.train_missing(outputs, partial(_on_worker, list(found.values())), plan.job.train)
+        return found
+
+    if plan.job.kmbart is None:
+        return trained(rows, None)
+    data, said = gather(plan, usable, engine, lambda: trained(["filter"], None)["filter"].model)
+    if notes is not None:
+        notes += said
+    return trained(rows, data)
 
 
 def _on_worker(trainings: Sequence[DdnetTraining], worker: Worker) -> None:
@@ -120,35 +132,6 @@ def _on_worker(trainings: Sequence[DdnetTraining], worker: Worker) -> None:
 
     for training in trainings:
         train_all(training, worker)
-
-
-def _rows(
-    measures: Measures, ranked: Mapping[str, tuple[dict[str, float | None], list[str]]]
-) -> tuple[dict[str, dict[str, float | None]], list[str]]:
-    rows, notes = {}, []
-    for row, (ranking, ranking_notes) in ranked.items():
-        leans = [confounder.lean(row) for confounder in measures.audit]
-        lean = {"audit/lean": float(np.mean(leans)) if leans else None}
-        rows[row] = measures.scores[row].metrics | ranking | lean
-        notes += measures.scores[row].notes + ranking_notes
-    return rows, list(dict.fromkeys(notes))
-
-
-def _generation_files(
-    plan: DdnetPlan,
-    usable: Mapping[str, UsableEvents],
-    on_val: Mapping[str, Sequence[Generation]],
-    on_test: Sequence[Generation],
-) -> dict[str, bytes]:
-    val, test = usable["val"].events, usable["test"].events
-    records = {GENERATIONS[row]: generation_records(made, val) for row, made in on_val.items()}
-    records[REFERENCES] = annotation_records(plan.splits["val"])
-    records |= {_TEST_GENERATIONS: generation_records(on_test, test)} if test else {}
-    return {name: as_json(contents) for name, contents in records.items()}
-
-
-def _flat(written: Sequence[EventOutput]) -> list[Generation]:
-    return [generation for own in written for generation in own.generations]
 
 
 def _record(trainings: Mapping[str, DdnetTraining], written: Sequence[EventOutput]) -> Record:
@@ -179,6 +162,8 @@ def _notes(
     ]
     if trainings["ddnet"].dictionaries and len(trainings["ddnet"].data.modalities) == 1:
         notes.append("The data has only the event modality, so there is nothing to route.")
+    if plan.source and plan.job.ddnet.tags is None and not usable["train"].has_tags:
+        notes.append("No training image has a person's box, so numbers are not read as tags.")
     if plan.source is None and any(event.image for event in plan.splits["train"]):
         notes.append("data.images is not set, so the events' images are not used.")
     if limit := min(filter(None, (plan.job.data.limit, plan.job.data.evaluation_limit)), default=0):
@@ -211,6 +196,13 @@ DDNET = Method(
     sample=sample_of,
     uses_java=True,
     outputs=(*GENERATIONS.values(), REFERENCES, _TEST_GENERATIONS, "faults.csv"),
+    audit_run=audit_run,
+    keys_since_format_1=(
+        ("ddnet", "tags"),
+        ("ddnet", "against_bias"),
+        ("evaluate", "context_gain"),
+        ("kmbart", None),
+    ),
     draw_demo=_draw_demo,
     fit=fit,
     extraction_sections=("data", "regions"),

@@ -1,23 +1,38 @@
 """DDNet's training, as it runs on a worker: dictionaries, bias models, then the generator."""
 
+from collections.abc import Mapping
 from functools import partial
 
 import numpy as np
+import safetensors.torch
 import torch
 
 from deconfound.ddnet import confounders, saved
 from deconfound.ddnet.backbone import build_generator
+from deconfound.ddnet.bias import bias_model
 from deconfound.ddnet.examples import EncodedEvents
-from deconfound.ddnet.objective import SentenceObjective
+from deconfound.ddnet.kmbart import PretrainingTasks
+from deconfound.ddnet.model import Generator
+from deconfound.ddnet.objective import AgainstBias, SentenceObjective
 from deconfound.ddnet.routing import ONE_HOT, Policy, shares
 from deconfound.ddnet.settings import Modality
 from deconfound.ddnet.word_features import embed_words
 from deconfound.kernels import with_fast_layers
 from deconfound.pipelines.ddnet.bias import BiasStage
-from deconfound.pipelines.ddnet.training import MODEL, DdnetTraining, TrainedGenerator
+from deconfound.pipelines.ddnet.training import (
+    MODEL,
+    DdnetTraining,
+    TrainedGenerator,
+    bias_settings,
+    pretraining_settings,
+)
 from deconfound.runtime import loop
+from deconfound.runtime.records import History
 from deconfound.runtime.stage import Files
 from deconfound.runtime.worker import Worker
+from deconfound.runtime.workspace import Entry
+
+_WEIGHTS = "weights.safetensors"
 
 
 def train_all(training: DdnetTraining, worker: Worker) -> None:
@@ -27,6 +42,8 @@ def train_all(training: DdnetTraining, worker: Worker) -> None:
     bias = BiasStage.of(training) if training.bias else None
     if bias:
         bias.run(worker)
+    if training.pretraining:
+        training.pretraining.entry.once(partial(_pretrain, training, worker), worker)
     training.entry.once(partial(_fine_tune, training, bias, worker), worker)
 
 
@@ -48,13 +65,67 @@ def _build_dictionary(training: DdnetTraining, modality: Modality, worker: Worke
     return Files()
 
 
+def _generator(training: DdnetTraining, entries: Mapping[Modality, torch.Tensor]) -> Generator:
+    job, regions = training.job, training.data.regions
+    width, has_tags = regions.width if regions else 0, bool(job.ddnet.tags)
+    return build_generator(training.backbone, job.ddnet.lengths, width, entries, job.seed, has_tags)
+
+
+def _store(model: Generator, entry: Entry, worker: Worker) -> None:
+    if worker.is_first:
+        entry.write(_WEIGHTS, safetensors.torch.save(saved.weights_of(model)))
+
+
+def _load(model: Generator, entry: Entry) -> None:
+    model.load_state_dict(safetensors.torch.load(entry.read(_WEIGHTS)), strict=False)
+
+
+def _prior(
+    training: DdnetTraining, generator: Generator, modality: Modality, worker: Worker
+) -> tuple[Generator, EncodedEvents]:
+    """Returns a frozen model of one modality with the generator's tokens, and what it reads."""
+    job, data, entry = training.job, training.data, training.priors[modality]
+    vocabulary, lengths = generator.vocabulary, job.ddnet.lengths
+    width = generator.feature_width if modality == "image" else 0
+    logits = len(generator.backbone.get_output_embeddings().weight)
+    model = bias_model(job.bias, vocabulary, lengths, width, job.seed, logits).to(worker.device)
+    events, holdout = (
+        EncodedEvents(part, vocabulary, lengths, data.regions, [modality])
+        for part in (data.events, data.holdout)
+    )
+
+    def compute() -> History:
+        task, name = SentenceObjective(model, events, holdout), f"bias_prior_{modality}"
+        history = loop.fit(task, bias_settings(job), worker, entry, phase=name, seed=job.seed)
+        _store(model, entry, worker)
+        return history
+
+    entry.once(compute, worker)
+    _load(model, entry)
+    return model.eval(), events
+
+
+def _pretrain(training: DdnetTraining, worker: Worker) -> History:
+    job, own, settings = training.job, training.pretraining, training.job.kmbart
+    assert own and settings
+    model = with_fast_layers(_generator(training, {}))
+    parts = own.events, own.holdout
+    task = PretrainingTasks(
+        model, parts, own.regions, own.labels, job.ddnet.lengths, settings.tasks
+    )
+    task.model.to(worker.device)
+    train = pretraining_settings(job)
+    history = loop.fit(task, train, worker, own.entry, phase="pretraining", seed=job.seed)
+    _store(model, own.entry, worker)
+    return history
+
+
 def _fine_tune(
     training: DdnetTraining, bias: BiasStage | None, worker: Worker
 ) -> TrainedGenerator | None:
     job, data, entry = training.job, training.data, training.entry
     entries = {name: torch.tensor(d.entries) for name, d in training.read_dictionaries().items()}
-    width, lengths = data.regions.width if data.regions else 0, job.ddnet.lengths
-    model = build_generator(training.backbone, lengths, width, entries, job.seed)
+    model, lengths = _generator(training, entries), job.ddnet.lengths
     policy = Policy(
         job.ddnet.routing, tuple(entries), job.seed, bias.read_router() if bias else None
     )
@@ -62,13 +133,17 @@ def _fine_tune(
         routes = data.by_event(ONE_HOT[bias.read_routes()["routes"]])
     else:
         routes = policy.sentence_routes(data.events, data.regions)
-    objective = SentenceObjective(
+    objective = (AgainstBias if training.priors else SentenceObjective)(
         with_fast_layers(model).to(worker.device),
         EncodedEvents(data.events, model.vocabulary, lengths, data.regions),
         EncodedEvents(data.holdout, model.vocabulary, lengths, data.regions),
         routes,
         policy.sentence_routes(data.holdout, data.regions),
     )
+    if isinstance(objective, AgainstBias):
+        objective.priors = [_prior(training, model, name, worker) for name in training.priors]
+    if training.pretraining:  # all but the intervention, and with the regions' centre
+        _load(model, training.pretraining.entry)
     history = loop.fit(
         objective,
         job.train,

@@ -1,7 +1,7 @@
 """A DDNet job, and its plan: the data read and the models pinned before any work."""
 
 import posixpath
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
@@ -13,7 +13,8 @@ from pydantic import model_validator
 from deconfound import hub, storage
 from deconfound.data import faults
 from deconfound.data.events import Event
-from deconfound.data.formats.visualcomet import VisualCometSettings, read_splits
+from deconfound.data.formats.visualcomet import VisualCometSettings, read_events, read_splits
+from deconfound.data.media.boxes import PERSON
 from deconfound.data.splits import set_aside
 from deconfound.ddnet.pictures import Picture
 from deconfound.ddnet.routing import dictionaries_for
@@ -24,6 +25,7 @@ from deconfound.ddnet.settings import (
     DDNetSettings,
     DecodingSettings,
     EvaluateSettings,
+    KmbartSettings,
     LengthSettings,
     Modality,
     RegionSettings,
@@ -37,6 +39,8 @@ from deconfound.runtime.workspace import Workspace
 
 # The paper's. Its 256 sentences to a batch are about 24 of VisualCOMET's events.
 _TRAINING_DEFAULTS = {"epochs": 30, "batch_size": 24, "learning_rate": 5e-5}
+PRETRAIN = "pretrain"
+"""The split of `kmbart.captions`."""
 
 
 class DdnetJob(Job):
@@ -49,6 +53,8 @@ class DdnetJob(Job):
     ddnet: DDNetSettings = DDNetSettings()
     decoding: DecodingSettings = DecodingSettings()
     evaluate: EvaluateSettings = EvaluateSettings()
+    kmbart: KmbartSettings | None = None
+    """Pretrain as KM-BART does. `{}` takes the defaults."""
 
     @model_validator(mode="after")
     def _one_source_of_boxes(self) -> Self:
@@ -83,6 +89,8 @@ class DdnetPlan:
     backbone: hub.Pinned
     text_encoder: hub.Pinned | None
     provenance: dict[str, str]
+    commonsense: hub.Pinned | None = None
+    """What writes KM-BART's sentences."""
 
     def input_key(self, event: Event) -> str:
         """Stands for all that a model sees of the event, given the source of regions."""
@@ -109,7 +117,9 @@ def prepare(job: DdnetJob, workspace: Workspace, training: bool = True) -> Ddnet
         text_encoder = hub.pin(job.ddnet.text_encoder, "ddnet.text_encoder")
     if training:
         _check_models(backbone, text_encoder, workspace)
+    commonsense = _pin_kmbart(job, backbone) if training else None
     pinned = {
+        "commonsense": commonsense,
         "backbone": backbone,
         "text_encoder": text_encoder,
         "regions": source and source.resnet,
@@ -117,25 +127,54 @@ def prepare(job: DdnetJob, workspace: Workspace, training: bool = True) -> Ddnet
     }
     provenance = {f"revision.{name}": model.revision for name, model in pinned.items() if model}
     provenance |= {"fingerprint": fingerprint, DATA_KEY: data_key}
-    return DdnetPlan(job, splits, pictures, missing, source, backbone, text_encoder, provenance)
+    return DdnetPlan(
+        job, splits, pictures, missing, source, backbone, text_encoder, provenance, commonsense
+    )
 
 
-@remembered(by=lambda job, workspace: (job.data, bool(job.regions.detector)))
+def _pin_kmbart(job: DdnetJob, backbone: hub.Pinned) -> hub.Pinned | None:
+    """Checks that the models suit pretraining, and returns the one that writes its sentences."""
+    if job.kmbart is None:
+        return None
+    writer = job.kmbart.generator and hub.pin(job.kmbart.generator, "kmbart.generator")
+    for key, model in (("ddnet.backbone", backbone), ("kmbart.generator", writer)):
+        if model and not model.config.get("is_encoder_decoder"):
+            raise InputError(
+                f"{key}: KM-BART needs an encoder-decoder model, which {model.name} is not. Use "
+                "one such as facebook/bart-base."
+            )
+    return writer or None
+
+
+def reads_tags(job: DdnetJob, box_names: Iterable[Sequence[str]]) -> bool:
+    """Says whether numbers are person tags, given the classes of each training image's boxes."""
+    if job.ddnet.tags is None:
+        return any(PERSON in names for names in box_names)
+    return job.ddnet.tags
+
+
+def _captions(job: DdnetJob) -> str | None:
+    return job.kmbart.captions if job.kmbart else None
+
+
+@remembered(by=lambda job, workspace: (job.data, bool(job.regions.detector), _captions(job)))
 def _read(
     job: DdnetJob, workspace: Workspace
 ) -> tuple[dict[str, list[Event]], dict[str, Picture], dict[str, str], str, str]:
     """Returns the splits, the images found and missing, the fingerprint, and the data's own key."""
     splits = read_splits(job.data)
+    if file := _captions(job):
+        splits[PRETRAIN] = read_events(file, PRETRAIN)[: job.data.limit]
     pictures, missing = find_pictures(job, splits, workspace)
     events = [(e.id, e.text, e.place, e.image, e.sentences()) for e in chain(*splits.values())]
     fingerprint = storage.digest(events, {image: own.key for image, own in pictures.items()})
     digests = workspace.digests(picture.source for picture in pictures.values())
     contents = {image: digests[picture.source] for image, picture in pictures.items()}
     data_key = storage.digest(events, contents)
-    return _with_originals(splits, contents), pictures, missing, fingerprint, data_key
+    return with_originals(splits, contents), pictures, missing, fingerprint, data_key
 
 
-def _with_originals(
+def with_originals(
     splits: Mapping[str, Sequence[Event]], contents: Mapping[str, str]
 ) -> dict[str, list[Event]]:
     """Marks copies, links and other spellings of one image, so that their events stay together."""
@@ -180,7 +219,7 @@ def modalities_of(job: DdnetJob, events: Sequence[Event]) -> list[Modality]:
     has = {
         "image": bool(job.data.images) and any(event.image for event in events),
         "event": True,
-        "place": any(event.place for event in events),
+        "place": bool(job.ddnet.lengths.place) and any(event.place for event in events),
     }
     return [modality for modality in MODALITIES if has[modality]]
 

@@ -55,7 +55,8 @@ def predict(job: DdnetJob, request: PredictionRequest, engine: Engine) -> Predic
     if not (events := read_events(data_file, _SPLIT)):
         raise InputError(f"{data_file} has no events. Check that it is the right file.")
     engine = engine.for_small_work(job.extract) if len(events) <= _FEW_EVENTS else engine
-    plan = _plan(job, model_folder, events, engine.workspace)
+    inputs = [event.without_references() for event in events]
+    plan = plan_for(job, model_folder, inputs, engine.workspace)
     usable = usable_events(plan, engine, [_SPLIT])[_SPLIT]
     model = StoredModel(model_folder, saved.digest(model_folder))
     written = generate(plan, model, usable.events, usable.regions, engine)
@@ -86,7 +87,7 @@ class LoadedModel:
             {key: _from_root(value) if key.endswith("_fn") else value for key, value in own.items()}
             for own in events
         ]
-        parsed = parse_events(records, "the events", _SPLIT)
+        parsed = [e.without_references() for e in parse_events(records, "the events", _SPLIT)]
         job = DdnetJob.model_validate(
             {
                 "method": "ddnet",
@@ -97,7 +98,7 @@ class LoadedModel:
         )
         with tempfile.TemporaryDirectory() as scratch:
             engine = Engine(Workspace.open(scratch))
-            plan = _plan(job, self.folder, parsed, engine.workspace)
+            plan = plan_for(job, self.folder, parsed, engine.workspace)
             usable = usable_events(plan, engine, [_SPLIT])[_SPLIT]
             if len(usable.events) < len(parsed):
                 _, index, _, cause = usable.faults[0]
@@ -125,7 +126,10 @@ def predict_frame(model: LoadedModel, frame: Any) -> Any:
     return pandas.DataFrame(model.generate(records), frame.index, list(RELATIONS))
 
 
-def _plan(job: DdnetJob, folder: str, events: Sequence[Event], workspace: Workspace) -> DdnetPlan:
+def plan_for(
+    job: DdnetJob, folder: str, events: Sequence[Event], workspace: Workspace
+) -> DdnetPlan:
+    """Returns the plan with which the model in `folder` reads the events of one split."""
     from deconfound.ddnet import saved
 
     description = saved.describe(folder)
@@ -146,7 +150,7 @@ def _plan(job: DdnetJob, folder: str, events: Sequence[Event], workspace: Worksp
     else:
         job = job.model_copy(update={"data": job.data.model_copy(update={"images": None})})
     job = job.model_copy(update={"ddnet": DDNetSettings(**description["ddnet"])})
-    splits = {_SPLIT: [event.without_references() for event in events]}
+    splits = {events[0].split if events else _SPLIT: list(events)}
     pictures, missing = find_pictures(job, splits, workspace)
     backbone = hub.pin(storage.join(folder, saved.BACKBONE), "the model's backbone")
     check_positions(backbone, job.ddnet.lengths, job.decoding.max_tokens)

@@ -16,7 +16,7 @@ from deconfound.ddnet.faults import LongText, check_faults, describe_faults, fin
 from deconfound.ddnet.region_store import RegionStore
 from deconfound.ddnet.settings import RegionSettings
 from deconfound.evaluation.table_files import as_csv
-from deconfound.pipelines.ddnet.plan import DdnetPlan, RegionSource, check_split
+from deconfound.pipelines.ddnet.plan import DdnetPlan, RegionSource, check_split, reads_tags
 from deconfound.runtime.engine import Engine
 from deconfound.runtime.extraction import Extraction, Extractor, can_read, stored_shards
 from deconfound.runtime.stage import Files, Stage, Stored
@@ -50,6 +50,8 @@ class UsableEvents:
     notes: list[str]
     faults: list[tuple[str, int, str, str]]
     """Split, event, what was done and why."""
+    has_tags: bool
+    """Whether their numbers are person tags."""
 
 
 @dataclass(frozen=True)
@@ -64,19 +66,26 @@ def usable_events(
 ) -> dict[str, UsableEvents]:
     """Returns each split's usable events.
 
-    Each part lists splits that share a store, and all are extracted in one pass.
+    Each part lists splits that share a store, and all are extracted in one pass. The first is
+    the training split's, unless the job has `ddnet.tags`.
     """
     entries = [_store_entry(plan, engine, part) for part in parts]
     if len(waiting := [p for p, e in zip(parts, entries, strict=True) if e and not e.result()]) > 1:
         engine.extract(_extraction(plan, engine, [split for part in waiting for split in part]), [])
     usable: dict[str, UsableEvents] = {}
+    has_tags = None
     for part, entry in zip(parts, entries, strict=True):
         images = _stored_images(plan, engine, part, entry) if entry else _Images()
-        usable |= {split: _usable(plan, split, images, engine.workspace) for split in part}
+        if has_tags is None:
+            stored = images.regions.images.values() if images.regions else ()
+            has_tags = reads_tags(plan.job, (image.names for image in stored))
+        usable |= {name: _usable(plan, name, images, has_tags, engine.workspace) for name in part}
     return usable
 
 
-def _usable(plan: DdnetPlan, split: str, images: _Images, workspace: Workspace) -> UsableEvents:
+def _usable(
+    plan: DdnetPlan, split: str, images: _Images, has_tags: bool, workspace: Workspace
+) -> UsableEvents:
     job, everything, errors = plan.job, plan.splits[split], plan.missing | images.errors
     check_split(job, everything, errors)
     events = [event for event in everything if event.image not in errors]
@@ -87,8 +96,9 @@ def _usable(plan: DdnetPlan, split: str, images: _Images, workspace: Workspace) 
         events,
         names,
         images.box_faults,
-        _long_texts(plan, events, workspace),
+        _long_texts(plan, events, has_tags, workspace),
         detected=bool(job.regions.detector),
+        has_tags=has_tags,
     )
     check_faults(mended, len(left_out), len(everything), job.data.max_missing)
     notes = faults.describe([errors[event.image] for event in left_out], f"{split} events")
@@ -96,14 +106,16 @@ def _usable(plan: DdnetPlan, split: str, images: _Images, workspace: Workspace) 
         notes.append(f"{bare} {split} events have no `img_fn`, and are read as text alone.")
     rows = [(split, event.index, "left out", errors[event.image]) for event in left_out]
     rows += [(split, fault.event.index, "mended", fault.detail) for fault in mended]
-    return UsableEvents(events, images.regions, notes + describe_faults(mended), rows)
+    return UsableEvents(events, images.regions, notes + describe_faults(mended), rows, has_tags)
 
 
-def _long_texts(plan: DdnetPlan, events: Sequence[Event], workspace: Workspace) -> list[LongText]:
+def _long_texts(
+    plan: DdnetPlan, events: Sequence[Event], has_tags: bool, workspace: Workspace
+) -> list[LongText]:
     """Finds the texts that are too long, and stores them, so that a rerun loads no tokenizer."""
     if not events:
         return []
-    lengths, tagged = plan.job.ddnet.lengths, plan.source is not None
+    lengths, tagged = plan.job.ddnet.lengths, plan.source is not None and has_tags
 
     def find() -> _LongTexts:
         from deconfound.ddnet.backbone import load_vocabulary

@@ -4,7 +4,7 @@ from dataclasses import replace
 from itertools import islice
 
 from deconfound.data.events import Event
-from deconfound.pipelines.ddnet.plan import DdnetPlan
+from deconfound.pipelines.ddnet.plan import PRETRAIN, DdnetPlan
 from deconfound.pipelines.job import changed
 from deconfound.pipelines.method import Sample
 from deconfound.storage import digest
@@ -23,12 +23,13 @@ def sample_of(plan: DdnetPlan, trains: bool) -> Sample:
 
     trained = max(_FEWEST_TRAINED, round(job.train.batch_size / (1 - job.train.holdout)))
     splits = {
-        split: some(events, trained if split == "train" else _ANSWERED)
+        split: some(events, _ANSWERED if split in ("val", "test") else trained)
         for split, events in plan.splits.items()
     }
     images = {event.image for events in splits.values() for event in events}
     pictures = {image: own for image, own in plan.pictures.items() if image in images}
     epochs = {"train.epochs": job.train.epochs, "bias.epochs": job.bias.epochs}
+    epochs |= {"kmbart.epochs": job.kmbart.epochs} if job.kmbart else {}
     shorter = {key: min(count, _EPOCHS) for key, count in epochs.items()}
     small = changed(job, shorter | {"data.max_missing": 1.0})
     sizes, sampled = ({s: len(own[s]) for s in splits} for own in (plan.splits, splits))
@@ -42,10 +43,17 @@ def sample_of(plan: DdnetPlan, trains: bool) -> Sample:
         if title.startswith("Ranking"):
             most = job.evaluate.ranked_events or sizes["val"]
             return min(most, sizes["val"]) / min(most, sampled["val"])
-        key = "bias.epochs" if "bias" in title else "train.epochs"
-        return sizes["train"] / sampled["train"] * epochs[key] / shorter[key]
+        if title == "Scoring the references":
+            return sizes["val"] / sampled["val"]
+        captions = PRETRAIN if PRETRAIN in sizes else "train"
+        if title.endswith("sentences"):
+            return sizes[captions] / sampled[captions]
+        split, key = "train", "bias.epochs" if "bias" in title else "train.epochs"
+        if title.endswith("pretraining"):
+            split, key = captions, "kmbart.epochs"
+        return sizes[split] / sampled[split] * epochs[key] / shorter[key]
 
     seeing = [plan.source.resnet, plan.source.detector] if plan.source else []
-    models = list(filter(None, (plan.backbone, plan.text_encoder, *seeing)))
+    models = list(filter(None, (plan.backbone, plan.text_encoder, plan.commonsense, *seeing)))
     few = replace(plan, job=small, splits=splits, pictures=pictures, missing={})
     return Sample(few, trains, sum(sampled.values()), models, scale)

@@ -1,12 +1,12 @@
 """Where DDNet's training is stored, and what the driver reads of it. `phases` does the work."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from deconfound import hub, storage
-from deconfound.data.events import Event
+from deconfound.data.events import BoxLabels, Event
 from deconfound.ddnet import confounders
 from deconfound.ddnet.confounders import Dictionary
 from deconfound.ddnet.region_store import RegionStore
@@ -46,6 +46,7 @@ class TrainedGenerator(History):
 
 _DICTIONARIES = Stage("confounders", 1, Files)
 _BIAS_SCORES = Stage("bias-scores", 1, History)
+_PRIORS = Stage("bias-models", 1, History)
 _ROUTES = Stage("routes", 1, Routing)
 _GENERATORS = Stage("ddnet", 1, TrainedGenerator)
 
@@ -67,6 +68,18 @@ class TrainingData:
 
 
 @dataclass(frozen=True)
+class Pretraining:
+    """KM-BART's pretraining: its captions with the sentences that passed the filter."""
+
+    events: list[Event]
+    holdout: list[Event]
+    regions: RegionStore | None
+    labels: dict[int, BoxLabels]
+    """By `Event.index`."""
+    entry: Stored[History]
+
+
+@dataclass(frozen=True)
 class BiasEntries:
     """Where the bias models' results are stored.
 
@@ -76,16 +89,21 @@ class BiasEntries:
     models: dict[Modality, Stored[History]]
     entry: Stored[Routing]
 
-    @classmethod
-    def locate(cls, job: DdnetJob, data: TrainingData, workspace: Workspace) -> BiasEntries:
-        """Finds the entries for a job's training data."""
-        identity = {
+    @staticmethod
+    def identity(job: DdnetJob, data: TrainingData) -> dict[str, Any]:
+        """Returns all that decides a one-modality model, besides its modality and vocabulary."""
+        return {
             "data": data.key,
             "bias": job.bias.model_dump(),
             "lengths": job.ddnet.lengths.model_dump(),
             "train": bias_settings(job).identity,
             "seed": job.seed,
         }
+
+    @classmethod
+    def locate(cls, job: DdnetJob, data: TrainingData, workspace: Workspace) -> BiasEntries:
+        """Finds the entries for a job's training data."""
+        identity = cls.identity(job, data)
         models = {
             modality: _BIAS_SCORES.locate(workspace, modality=modality, **identity)
             for modality in data.modalities
@@ -105,6 +123,13 @@ def bias_settings(job: DdnetJob) -> TrainSettings:
     )
 
 
+def pretraining_settings(job: DdnetJob) -> TrainSettings:
+    """Returns the training settings of KM-BART's pretraining."""
+    assert job.kmbart
+    budget = job.kmbart.model_dump(include={"epochs", "batch_size", "learning_rate"})
+    return job.train.model_copy(update=budget)
+
+
 @dataclass(frozen=True)
 class DdnetTraining:
     """What the workers are sent. It holds nothing of the validation split."""
@@ -118,29 +143,51 @@ class DdnetTraining:
     bias: BiasEntries | None
     entry: Stored[TrainedGenerator]
     row: str
-    """`ddnet`, or `baseline` for the same job with routing `none`."""
+    """`ddnet`, or for the same job with routing `none`, `baseline` or KM-BART's `filter`."""
+    priors: dict[Modality, Stored[History]]
+    """For `ddnet.against_bias`, the one-modality models that have the generator's vocabulary."""
+    pretraining: Pretraining | None
 
     @classmethod
     def locate(
-        cls, plan: DdnetPlan, usable: UsableEvents, workspace: Workspace, row: str = "ddnet"
+        cls,
+        plan: DdnetPlan,
+        usable: UsableEvents,
+        workspace: Workspace,
+        row: str = "ddnet",
+        pretraining: Pretraining | None = None,
     ) -> DdnetTraining:
         """Finds where each stage of one row's training is stored."""
         job, source = plan.job, plan.source.identity if plan.source else None
-        if row == "baseline":
-            job = job.model_copy(update={"ddnet": job.ddnet.model_copy(update={"routing": "none"})})
-        events, holdout = cut_holdout(job, usable.events)
+        plain = {} if row == "ddnet" else {"routing": "none", "against_bias": False}
+        settings = job.ddnet.model_copy(update={"tags": usable.has_tags} | plain)
+        job = job.model_copy(update={"ddnet": settings})
+        read = (
+            usable.events
+            if settings.lengths.place
+            else [replace(e, place="") for e in usable.events]
+        )
+        events, holdout = cut_holdout(job, read)
         modalities = modalities_of(job, events)
         parts = [[(plan.input_key(e), e.sentences()) for e in part] for part in (events, holdout)]
         copies = [[event.group for event in events]] if any(e.original for e in events) else []
-        key = storage.digest(parts, source, *copies)
+        untagged = ["untagged"] if source and not usable.has_tags else []
+        key = storage.digest(parts, source, *copies, *untagged)
         data = TrainingData(events, holdout, usable.regions, modalities, key)
         used = dictionaries_for(job.ddnet.routing, modalities)
         dictionaries = {name: _dictionary_entry(plan, data, name, workspace) for name in used}
         bias = None
         if needs_bias_models(job.ddnet.routing, used):
             bias = BiasEntries.locate(job, data, workspace)
+        additions: dict[str, Any] = {"pretraining": pretraining.entry.key} if pretraining else {}
+        priors = {}
+        if settings.against_bias:
+            alike = BiasEntries.identity(job, data) | {"tokenizer": plan.backbone.identity}
+            priors = {m: _PRIORS.locate(workspace, modality=m, **alike) for m in modalities}
+            additions["priors"] = [own.key for own in priors.values()]
         entry = _GENERATORS.locate(
             workspace,
+            **additions,
             data=data.key,
             backbone=plan.backbone.identity,
             lengths=job.ddnet.lengths.model_dump(),
@@ -152,13 +199,24 @@ class DdnetTraining:
             seed=job.seed,
         )
         return cls(
-            job, data, plan.backbone, plan.text_encoder, source, dictionaries, bias, entry, row
+            job,
+            data,
+            plan.backbone,
+            plan.text_encoder,
+            source,
+            dictionaries,
+            bias,
+            entry,
+            row,
+            priors,
+            pretraining,
         )
 
     @property
     def outputs(self) -> list[Stored[Any]]:
         """Returns every entry that a run reads of this training."""
-        return [*self.dictionaries.values(), *([self.bias.entry] if self.bias else []), self.entry]
+        parts = [part.entry for part in (self.bias, self.pretraining) if part]
+        return [*self.dictionaries.values(), *parts, self.entry]
 
     @property
     def model(self) -> StoredModel:
@@ -182,6 +240,8 @@ class DdnetTraining:
                 metrics[f"routes/reference/{modality}"] = detected.shares[modality]
                 metrics[f"routes/reference_unseen/{modality}"] = detected.unseen_shares[modality]
             metrics |= {f"router/{name}": value for name, value in detected.router.items()}
+        if self.pretraining:
+            curves = {"pretraining": self.pretraining.entry.finished().epochs} | curves
         points = [p for phase, epochs in curves.items() for p in History(epochs).points(phase)]
         return Record(metrics=metrics, points=points, files=files)
 

@@ -12,7 +12,7 @@ from deconfound.scoring.server.connection import Connection, Unreachable
 from deconfound.scoring.server.served import Served, describe
 from deconfound.scoring.settings import Input, ScorerSettings
 
-_SERVER_DECIDES = ("lora", "engine", "processor", "precision", "max_tokens")
+_SERVER_DECIDES = ("lora", "crema", "engine", "processor", "precision", "max_tokens")
 
 
 @dataclass(frozen=True)

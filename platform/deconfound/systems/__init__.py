@@ -1,0 +1,1 @@
+"""The DCVC paper's other trained systems, which read stored features of video and sound."""
