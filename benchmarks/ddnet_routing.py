@@ -25,7 +25,7 @@ from deconfound.runtime.engine import Engine
 from deconfound.runtime.workspace import Workspace
 from testbed.planted_routes import planted_shares, study_job
 
-_TRAIN, _VAL = 800, 100
+_TRAIN, _VAL = 400, 100
 _USES = ("kept", "removed", "reversed")
 _AGAINST, _CEILING = "against_bias", "none, cue unrelated in training"
 _ROWS = sorted(get_args(Routing.__value__), key=lambda name: name != "none")

@@ -25,9 +25,15 @@ def study_job(folder: Path, routing: str, seed: int, task: Task = EASY) -> Ddnet
             "seed": seed,
             "data": {"root": folder / "data", "images": folder / "data" / "images"},
             "regions": {"size": 128},
-            "bias": {"layers": 2, "width": 64, "batch_size": 8, "learning_rate": 3e-3, "epochs": 6},
+            "bias": {
+                "layers": 2,
+                "width": 64,
+                "batch_size": 8,
+                "learning_rate": 3e-3,
+                "epochs": 12,
+            },
             "ddnet": {"backbone": backbone, "routing": routing},
-            "train": {"epochs": 5, "batch_size": 8, "learning_rate": 3e-3},
+            "train": {"epochs": 12, "batch_size": 8, "learning_rate": 3e-3},
             "evaluate": {"ranked_events": 100},
         }
     )

@@ -24,6 +24,7 @@ _CORPUS = [
 _SIZES = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 2}
 _TEXT = _SIZES | {"num_attention_heads": 2, "num_key_value_heads": 1, "initializer_range": 0.2}
 _VISION = _SIZES | {"num_attention_heads": 2, "image_size": 32, "patch_size": 8}
+_T5 = {"d_model": 32, "d_kv": 16, "d_ff": 64, "num_layers": 2, "num_heads": 2}
 _AUDIO = {"d_model": 16, "encoder_layers": 1, "encoder_attention_heads": 2, "encoder_ffn_dim": 16}
 LLAMA_7B = {"hidden_size": 4096, "intermediate_size": 11008, "num_hidden_layers": 32}
 LLAMA_7B |= {"num_attention_heads": 32, "vocab_size": 32064, "max_position_embeddings": 4096}
@@ -60,8 +61,7 @@ def _causal(kind, **more):
 
 def _t5():
     words = tokenizer()
-    sizes = {"d_model": 32, "d_kv": 16, "d_ff": 64, "num_layers": 2, "num_heads": 2}
-    config = hf.T5Config(**sizes, vocab_size=len(words), decoder_start_token_id=0)
+    config = hf.T5Config(**_T5, vocab_size=len(words), decoder_start_token_id=0)
     return hf.T5ForConditionalGeneration(config), words
 
 
@@ -208,7 +208,72 @@ def _qwen2_audio():
     return hf.Qwen2AudioForConditionalGeneration(config), processor
 
 
+def _blip2():
+    words = tokenizer()
+    text = hf.T5Config(**_T5, vocab_size=len(words) + 1, decoder_start_token_id=0, dropout_rate=0.0)
+    config = hf.Blip2Config(
+        vision_config=_VISION | {"initializer_range": 0.2},
+        qformer_config=_SIZES | {"num_attention_heads": 2, "initializer_range": 0.2},
+        text_config=text.to_dict(),
+        num_query_tokens=4,
+        image_token_index=words.convert_tokens_to_ids("<image>"),
+    )
+    model = hf.Blip2ForConditionalGeneration(config)
+    for weight in (model.query_tokens, model.language_projection.weight):
+        torch.nn.init.normal_(weight, std=0.2)
+    with torch.no_grad():  # as a pretrained model does, it answers with a letter
+        model.get_output_embeddings().weight[words.convert_tokens_to_ids(["A", "B"])] *= 5
+    return model, hf.Blip2Processor(hf.BlipImageProcessor(size=_SQUARE), words, 4)
+
+
+def _wav2vec2():
+    convolutions = {"conv_dim": (16, 16), "conv_stride": (5, 8), "conv_kernel": (10, 8)}
+    config = hf.Wav2Vec2Config(
+        **_SIZES | convolutions,
+        num_attention_heads=2,
+        num_conv_pos_embedding_groups=2,
+        feat_extract_norm="layer",
+    )
+    return hf.Wav2Vec2Model(config), hf.Wav2Vec2FeatureExtractor()
+
+
+def _whisper():
+    sizes = {"decoder_layers": 1, "decoder_attention_heads": 2, "decoder_ffn_dim": 16}
+    config = hf.WhisperConfig(**_AUDIO | sizes, max_source_positions=100)
+    return hf.WhisperModel(config), hf.WhisperFeatureExtractor(chunk_length=2)
+
+
+def _vit():
+    return hf.ViTModel(hf.ViTConfig(**_VISION)), hf.ViTImageProcessor(size=_SQUARE)
+
+
+def _clip():
+    config = hf.CLIPConfig(vision_config=_VISION, text_config=_SIZES | {"num_attention_heads": 2})
+    return hf.CLIPModel(config), hf.CLIPImageProcessor(
+        size={"shortest_edge": 32}, crop_size=_SQUARE
+    )
+
+
+def _videomae():
+    crop = {"size": {"shortest_edge": 32}, "crop_size": _SQUARE}
+    model = hf.VideoMAEModel(hf.VideoMAEConfig(**_VISION, num_frames=2))
+    return model, hf.VideoMAEVideoProcessor(**crop)
+
+
+def _roberta():
+    words = tokenizer()
+    sizes = _SIZES | {"num_hidden_layers": 1, "num_attention_heads": 4, "initializer_range": 0.2}
+    return hf.RobertaModel(hf.RobertaConfig(**sizes | _ids(words))), words
+
+
 FAMILIES = {
+    "blip2": _blip2,
+    "wav2vec2": _wav2vec2,
+    "whisper": _whisper,
+    "vit": _vit,
+    "clip": _clip,
+    "videomae": _videomae,
+    "roberta": _roberta,
     "video_llava": video_llava,
     "llava": _llava,
     "llava_onevision": _llava_onevision,

@@ -22,7 +22,7 @@ from deconfound.versions import CALIBRATOR, DDNET, OUTPUT_FOLDER, WORKSPACE
 from tests.jobs import outcome_of, read_lines
 
 SAMPLES = Path(__file__).parent / "stored"
-NEWEST = max(kind.version for kind in (WORKSPACE, OUTPUT_FOLDER, CALIBRATOR, DDNET))
+NEWEST = ".".join(str(kind.version) for kind in (WORKSPACE, OUTPUT_FOLDER, CALIBRATOR, DDNET))
 QUESTION = ["What color is the sun?"], [["red", "yellow"]], [[0.2, 0.5]], [[0.1, 0.9]]
 EVENT = [{"event": "1 holds a cup", "place": "in a kitchen"}]
 

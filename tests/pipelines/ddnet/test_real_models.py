@@ -61,7 +61,8 @@ def test_real_frames_go_through_detection_training_and_generation(real_data, tmp
 
 def test_the_bias_scores_find_the_planted_modality_and_use_the_regions(tmp_path):
     draw_events(tmp_path / "data", train=800, val=10)
-    job = changed(study_job(tmp_path, "learned", seed=0), ["train.epochs=1", "train.batch_size=64"])
+    shorter = ["train.epochs=1", "train.batch_size=64", "bias.epochs=6"]
+    job = changed(study_job(tmp_path, "learned", seed=0), shorter)
     engine = Engine(Workspace.open())
     found = planted_shares(ddnet.prepare(job, engine.workspace), engine)
     assert found["equation 3, on events unseen by the bias models"] > 0.6, found

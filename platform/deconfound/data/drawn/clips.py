@@ -6,6 +6,7 @@ import random
 from collections.abc import Mapping
 from pathlib import Path
 
+import numpy as np
 from PIL import Image, ImageDraw
 
 COLOURS = {
@@ -51,8 +52,10 @@ def draw_scene(colours: Mapping[str, str], tree: float, moment: float) -> Image.
     return image
 
 
-def write_clip(path: Path, frames: list[Image.Image], rate: int = _RATE) -> None:
-    """Encodes frames as an MPEG-4 video with `rate` frames a second."""
+def write_clip(
+    path: Path, frames: list[Image.Image], rate: int = _RATE, sound: np.ndarray | None = None
+) -> None:
+    """Encodes frames as an MPEG-4 video with `rate` frames a second, and any `sound` at 16 kHz."""
     import av
 
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -62,6 +65,11 @@ def write_clip(path: Path, frames: list[Image.Image], rate: int = _RATE) -> None
         encoder.width, encoder.height = frames[0].size
         encoder.bit_rate = 1_000_000
         encoder.thread_count = 1  # so that the bytes, and with them the keys, repeat
+        if sound is not None:
+            track = container.add_stream("aac", 16_000, layout="mono")
+            samples = av.AudioFrame.from_ndarray(sound[None].astype(np.float32), "fltp", "mono")
+            samples.sample_rate = 16_000
+            container.mux([*track.encode(samples), *track.encode()])
         for image in frames:
             container.mux(stream.encode(av.VideoFrame.from_image(image)))
         container.mux(stream.encode())

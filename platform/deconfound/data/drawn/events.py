@@ -48,6 +48,8 @@ _OTHER_WORDS = {
     "station": "depot terminal platform subway junction halt tunnel siding concourse",
 }
 """In the hard task, words that each stand for one activity or room, and so are each rare."""
+_PREFIXES = (("", "re", "pre", "over"), ("", "back", "side", "upper"))
+"""Of activities and of rooms. Each makes every word four times as rare again."""
 
 type CueUse = Literal["kept", "removed", "reversed", "unrelated"]
 """Whether a cue mostly comes with its usual causes, is absent, comes with other ones, or any."""
@@ -60,10 +62,10 @@ class Task:
     strength: float
     """The share of training events whose cue comes with its usual causes."""
     is_hard: bool
-    """Activities and rooms go by ten words each, and what is held has any colour."""
+    """Activities and rooms go by forty words each, and what is held has any colour."""
 
 
-EASY, HARD = Task(0.9, is_hard=False), Task(0.95, is_hard=True)
+EASY, HARD = Task(0.9, is_hard=False), Task(0.98, is_hard=True)
 
 
 @dataclass(frozen=True)
@@ -118,7 +120,7 @@ def scenes(
     causes: list[tuple[str, str, str]] = list(itertools.product(_VERBS, _PROPS, _ROOMS))
     cues = [(modality, cue) for modality, names in _CUES.items() for cue in names]
     stereotypes = np.random.default_rng(seed).permutation(len(causes))
-    rng, looks = (np.random.default_rng([seed, stream, *split.encode()]) for stream in (1, 2))
+    rng, looks, forms = (np.random.default_rng([seed, n, *split.encode()]) for n in (1, 2, 3))
     use = use or ("kept" if split == "train" else "unrelated")
     drawn = []
     for number in rng.integers(len(cues), size=count):
@@ -130,7 +132,11 @@ def scenes(
         words, colour = (activity, room), _PROPS[prop]
         if task.is_hard:
             doing, where = (str(looks.choice([w, *_OTHER_WORDS[w].split()])) for w in words)
-            words, colour = (doing, where), str(looks.choice(list(_PROPS.values())))
+            first, second = (str(forms.choice(own)) for own in _PREFIXES)
+            words, colour = (
+                (first + doing, second + where),
+                str(looks.choice(list(_PROPS.values()))),
+            )
         actor, cue = int(rng.integers(1, 3)), "" if use == "removed" else cue
         drawn.append(Scene(activity, prop, room, planted, cue, actor, usual, words, colour))
     return drawn
