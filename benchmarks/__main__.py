@@ -23,6 +23,7 @@ _MODULES = (
     "ddnet_generation",
     "cluster",
     "audit",
+    "report",
 )
 _ON_REAL_DATA = ("audit_scoring", "peer_llama", "peer_lm_eval", "cluster")
 _EVENTS = ("--annotations", "visualcomet/model_written_annots.json")
@@ -47,7 +48,7 @@ def main() -> None:
         if name in _ON_REAL_DATA and (options.device != "cpu" or not options.data):
             print(f"The rows of {name} are left out: they run on the CPU, with --data.")
             continue
-        if name == "audit" and options.device != "cpu":
+        if name in ("audit", "report") and options.device != "cpu":
             continue  # it loads no model, and needs MLflow
         flag, path = _REAL_INPUTS.get(name, ("--data", ""))
         inputs = [flag, str(options.data / path)] if options.data else []

@@ -15,12 +15,12 @@ from typing import get_args
 import numpy as np
 from scipy import stats
 
+from benchmarks.ddnet_against_bias import train_against_bias
 from deconfound.data.drawn.events import HARD, Scene, infer, scenes, write_scenes
 from deconfound.ddnet.settings import Routing
 from deconfound.pipelines.ddnet import method as ddnet
 from deconfound.pipelines.ddnet.generation import generate
 from deconfound.pipelines.ddnet.regions import usable_events
-from deconfound.pipelines.job import changed
 from deconfound.runtime.engine import Engine
 from deconfound.runtime.workspace import Workspace
 from testbed.planted_routes import planted_shares, study_job
@@ -46,9 +46,10 @@ def measure(folder: Path, row: str, seed: int, engine: Engine) -> tuple[list[flo
         write_scenes(folder / "data", "train", scenes(_TRAIN, "train", seed, HARD, use), seed)
         write_scenes(folder / "data", "val", val, seed)
     job = study_job(folder, "none" if row in (_AGAINST, _CEILING) else row, seed, HARD)
-    plan = ddnet.prepare(changed(job, {"ddnet.against_bias": row == _AGAINST}), engine.workspace)
+    plan = ddnet.prepare(job, engine.workspace)
     usable = usable_events(plan, engine, ["train"], ["val", "test"])
-    model = ddnet.train(plan, usable["train"], engine, ["ddnet"])["ddnet"].model
+    training = ddnet.train(plan, usable["train"], engine, ["ddnet"])["ddnet"]
+    model = train_against_bias(training, engine.workspace) if row == _AGAINST else training.model
     written = generate(plan, model, usable["val"].events, usable["val"].regions, engine)
 
     def shares(truths: list[Scene]) -> np.ndarray:

@@ -23,6 +23,7 @@ from PIL import Image
 
 from benchmarks import scoring_work as work
 from benchmarks import timing
+from deconfound import kernels
 from deconfound.data.media.video import read_video
 from deconfound.data.questions import Context
 from deconfound.scoring.backends import pin_scorer
@@ -89,7 +90,9 @@ def _bare(model: Path, requests: Sequence[Request], flags: list[str]) -> _Try:
 
 
 def _row(local: work.Local, requests: Sequence[Request], best: _Try) -> dict:
-    """`ratio_tokens` is the tokens that the server ran for each of ours."""
+    """`ratio_tokens` is the tokens that the server ran for each of ours. `cap` is the ratio that
+    we would have if our linear layers ran at this processor's peak and all else took no time.
+    """
     scorer = local.load()
     groups = (g for c, a in requests for g in scorer.encode(read_material(c, _FRAMES), [a]).groups)
     prompts = [prompt for group in groups for prompt in group.ids]
@@ -97,7 +100,16 @@ def _row(local: work.Local, requests: Sequence[Request], best: _Try) -> dict:
         return {"left_out": f"this build shows the model {best.shown} tokens, and we show {ours}"}
     tokens = len(PrefixTree.of(prompts))
     row = work.beside(best.seconds, best.answers, local, requests, _TOLERANCE)
+    with work.counting(local.model) as counted:
+        work.probabilities(local, requests)
+    row["cap"] = best.seconds / (counted["products"] / _peak_products())
     return row | {"ratio_tokens": best.tokens / tokens, "flags": " ".join(best.flags[:4])}
+
+
+def _peak_products() -> float:
+    """Multiplications a second in the fastest of some large products."""
+    inputs, weights = torch.randn(2, 1024, 1024)
+    return 1024**3 / min(timing.timed(kernels.linear, inputs, weights)[0] for _ in range(30))
 
 
 def _flags(slots: int, fused: str) -> list[str]:

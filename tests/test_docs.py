@@ -44,7 +44,7 @@ def test_the_wheel_holds_all_that_a_user_without_a_checkout_needs(tmp_path):
     subprocess.run([*pip, "--target", tmp_path / "site", ROOT], check=True)
     listed = cli("examples", "mine", env={"PYTHONPATH": str(tmp_path / "site")}, cwd=tmp_path)
     assert "mine/jobs/socialiq.yaml" in listed and "mine/cluster.yaml" in listed
-    for name in ("shipped/search_spaces/dcvc.yaml", "evaluation/report.html.j2", "py.typed"):
+    for name in ("shipped/search_spaces/dcvc.yaml", "evaluation/explorer.js", "py.typed"):
         assert (tmp_path / "site/deconfound" / name).is_file()
 
 

@@ -210,7 +210,7 @@ def score(
 @app.command()
 def compare(
     runs: Annotated[list[str], typer.Argument(metavar="RUN...", help="Folders or MLflow ids.")],
-    format: Literal["text", "markdown", "csv", "latex"] = "text",
+    format: Literal["text", "markdown", "csv", "latex", "html"] = "text",
     row: Annotated[list[str] | None, typer.Option(help="Show only this row; repeatable.")] = None,
 ) -> None:
     """Put runs in one table, or rank audits, on the examples that they share."""

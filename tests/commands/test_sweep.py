@@ -45,7 +45,11 @@ def test_a_grid_shares_work_and_outlives_a_failed_trial(tmp_path, tiny, store, w
 
     (parent,) = [run for run in runs(store) if run.info.run_name == "my-job sweep"]
     files = {artifact.path for artifact in store.list_artifacts(parent.info.run_id)}
-    assert files == {"trials.csv", "best.yaml", "progress.png", "importance.png", "effects.png"}
+    assert files == {"trials.csv", "best.yaml", "progress.png", "effects.png", "sweep.html"}
+    assert (
+        parent.data.tags["mlflow.note.content"].startswith("Trial ")
+        and parent.inputs.dataset_inputs
+    )
     trials = children(store, parent.info.run_id)
     assert sorted(run.info.status for run in trials) == ["FAILED"] * 4 + ["FINISHED"] * 4
     for run in trials:
@@ -80,7 +84,9 @@ def test_a_killed_search_resumes_and_a_finished_one_extends(tmp_path, tiny, stor
     assert not any(column.startswith("val/") for column in table)
     (parent,) = [run for run in runs(store) if run.info.run_name == "my-job sweep"]
     assert {run.info.run_id for run in children(store, parent.info.run_id)} == set(table["run_id"])
-    assert {run.info.status for run in runs(store)} == {"FINISHED"}
+    assert {run.info.status for run in runs(store)} == {"FINISHED", "KILLED"}
+    stopped = {run.info.run_id for run in runs(store) if run.info.status == "KILLED"}
+    assert stopped == set(table["run_id"][table["status"] == "stopped"])
 
 
 @pytest.mark.slow

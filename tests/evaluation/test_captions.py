@@ -138,7 +138,11 @@ def test_the_audit_tells_following_training_from_following_the_references():
 
     rows = {
         row: [Generation(n, "after", (sentence,)) for n in range(13)]
-        for row, sentence in {"biased": "Get out quickly", "right": "drive away."}.items()
+        for row, sentence in {
+            "biased": "Get out quickly",
+            "right": "drive away.",
+            "elsewhere": "drive away book",
+        }.items()
     }
     (found,) = co_occurrences(
         "event",
@@ -148,5 +152,14 @@ def test_the_audit_tells_following_training_from_following_the_references():
         rows,
         5,
     )
-    assert (found.confounder, found.lean("biased"), found.lean("right")) == ("truck", 1, -1)
+    assert (found.confounder, found.lean("biased"), found.lean("right")) == (
+        "truck",
+        pytest.approx(2 / 3),
+        -1,
+    )
+    assert (found.gap("right"), found.gap("elsewhere"), found.overused("elsewhere")) == (
+        0,
+        pytest.approx(1 / 3),
+        ("book", 1, 0),
+    )
     assert found.plot().startswith(b"\x89PNG")

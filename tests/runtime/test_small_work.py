@@ -15,7 +15,7 @@ def test_a_small_run_imports_no_ray_and_is_tracked(tmp_path, tiny, store):
     assert " torch\n" in output and " ray\n" not in output
     (run,) = (run for run in runs(store) if "mlflow.parentRunId" not in run.data.tags)
     assert run.info.status == "FINISHED" and store.get_metric_history(
-        run.info.run_id, "dc/holdout_loss"
+        run.info.run_id, "by_epoch/dc/holdout_loss"
     )
     assert run.data.metrics["val/dcvc/nll"] == outcome_of(job).rows["dcvc"]["nll"]
 

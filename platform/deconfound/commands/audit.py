@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from deconfound import storage
 from deconfound.commands import outputs
 from deconfound.commands.finished_runs import FinishedRun, find_run, is_run
-from deconfound.commands.run import job_identity, parameters, publish, whereabouts
+from deconfound.commands.run import data_of, job_identity, parameters, publish, whereabouts
 from deconfound.commands.session import JobSource, PathLike, showing, without_collection
 from deconfound.data.formats.results.reading import read_results
 from deconfound.data.formats.results.runs import NO_ANSWERS, Table, shared_start
@@ -131,7 +131,7 @@ def audit(
             outcome = None if asks_a_model else prepared.measure(Engine(store, display))
         name = f"audit of {named.job.name or 'a job'}"
         with start_run(store, named.job.experiment, name, job_identity(named)).open() as tracked:
-            tracked.log(Record(params=parameters(named)))
+            tracked.log(Record(params=parameters(named), data=data_of(named)))
             if outcome is None:
                 if tracked.address:
                     display(f"MLflow run: {tracked.address}")

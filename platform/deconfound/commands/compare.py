@@ -2,14 +2,18 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from deconfound import storage
+from deconfound.commands.compare_page import comparison_page
 from deconfound.commands.finished_runs import FinishedRun, find_run
 from deconfound.commands.session import PathLike
 from deconfound.errors import InputError
 from deconfound.evaluation import table_files
 from deconfound.evaluation.audit.comparison import on_shared_questions, ranking
+from deconfound.evaluation.choices import flat_estimate
+from deconfound.evaluation.report import Bar, Page, render, without_folders
+from deconfound.evaluation.statistics import Bootstrap
 from deconfound.evaluation.table import NOT_APPLICABLE, Cells, Rows, over_seeds, with_interval
 from deconfound.pipelines.method import DATA_KEY
 from deconfound.pipelines.methods import method_of
@@ -33,11 +37,16 @@ class Comparison:
     examples: int
     notes: list[str]
     """What makes the runs less than comparable."""
+    page: Page = field(repr=False)
 
     def render(self, format: str = "text") -> str:
-        """Returns the table as `text`, `markdown`, `csv` or `latex`."""
+        """Returns the table as `text`, `markdown`, `csv` or `latex`, or a page as `html`."""
+        if format == "html":
+            return render(self.page)
         if format not in _RENDERERS:
-            raise InputError(f"There is no format `{format}`. Choose from {', '.join(_RENDERERS)}.")
+            raise InputError(
+                f"There is no format `{format}`. Choose from {', '.join(_RENDERERS)}, html."
+            )
         return _RENDERERS[format](self.table)
 
     def __str__(self) -> str:
@@ -83,7 +92,10 @@ def compare(
             table += [
                 [label, n, *(_mean(tables, n, m) for m in metrics)] for n in shown if n in tables[0]
             ]
-    return Comparison(table, examples, _notes(found, examples))
+    notes, (result, metric) = _notes(found, examples), method.result
+    labels = map(without_folders, map(str, runs))
+    bars = [Bar.of(name, own[result], metric) for name, own in zip(labels, measured, strict=True)]
+    return Comparison(table, examples, notes, comparison_page(found, metric, bars, table, notes))
 
 
 def _of_audits(
@@ -102,7 +114,12 @@ def _of_audits(
     ]
     if (most := max(map(len, whole))) > len(tables[0]):
         notes.append(f"Warning: the audits' questions differ; the largest has {most}.")
-    return Comparison(ranking(names, tables), len(tables[0]), notes)
+    table, bars = ranking(names, tables), []
+    for name, own in zip(names, tables, strict=True):
+        accuracy = Bootstrap(own["group"].to_pylist()).estimate(own["raw/right"].to_numpy())
+        bars.append(Bar.of(without_folders(name), flat_estimate("accuracy", accuracy), "accuracy"))
+    page = comparison_page(audits, "accuracy", bars, table, notes)
+    return Comparison(table, len(tables[0]), notes, page)
 
 
 def _mean(tables: Sequence[Rows], row: str, metric: str) -> str:
@@ -111,7 +128,13 @@ def _mean(tables: Sequence[Rows], row: str, metric: str) -> str:
 
 
 def _without_seed(run: FinishedRun) -> str:
-    ignored = {"seed", "name", "experiment", *(f"extract.{key}" for key in Resources.model_fields)}
+    ignored = {
+        "seed",
+        "name",
+        "description",
+        "experiment",
+        *(f"extract.{key}" for key in Resources.model_fields),
+    }
     settings = {
         k: v for k, v in flatten(run.job.model_dump(mode="json")).items() if k not in ignored
     }

@@ -47,15 +47,15 @@ def demo(
             Destination(folder).write(read_folder(scratch) | {_JOB: text.encode()})
     if not quiet:
         print(f"Running {job} on drawn data. The first run downloads its models.", file=sys.stderr)
-    verdict = []
+    verdict, described = [], {"description": _DRAWN} | parse_overrides(overrides)
     if isinstance(load_job(job, overrides), ChoiceJob):
         # With no further condition, the audit scores only what the run then reuses.
-        plain: dict[str, Any] = parse_overrides(overrides) | {
+        plain: dict[str, Any] = described | {
             "audit.conditions": [],
             "scorer.lora": None,
             "scorer.crema": None,
         }
         audited = audit(job, plain, workspace=store.location, verbose=verbose, quiet=quiet)
         verdict = [*audited.verdict, f"The audit: {storage.join(audited.out, 'report.html')}"]
-    result = run(job, overrides, out=out, workspace=store.location, verbose=verbose, quiet=quiet)
+    result = run(job, described, out=out, workspace=store.location, verbose=verbose, quiet=quiet)
     return replace(result, verdict=verdict, notes=[_DRAWN, *result.notes])

@@ -3,27 +3,31 @@
 import json
 import os
 import platform
-from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from importlib.metadata import version
 
-import yaml
-
 from deconfound import storage
+from deconfound.commands.mlflow_model import mlflow_files
+from deconfound.commands.run_page import run_page
 from deconfound.errors import InputError
-from deconfound.evaluation import plots, report
 from deconfound.evaluation.audit import QUESTIONS
 from deconfound.evaluation.captions_files import EVENTS
-from deconfound.evaluation.report import Figure, Section
-from deconfound.evaluation.table import cells
 from deconfound.pipelines.job import Job, dump_job
 from deconfound.pipelines.method import Outcome, Plan
+from deconfound.pipelines.methods import method_of
 from deconfound.runtime import guard
 from deconfound.settings import flatten
 from deconfound.versions import OUTPUT_FOLDER
 
 _LIBRARIES = ("torch", "transformers", "ray", "mlflow", "optuna", "av")
-SWEEP_FILES = ("trials.csv", "best.yaml", "progress.png", "effects.png", "importance.png")
+SWEEP_FILES = (
+    "trials.csv",
+    "best.yaml",
+    "progress.png",
+    "effects.png",
+    "importance.png",
+    "sweep.html",
+)
 _ALWAYS = (guard.MANIFEST, "job.yaml", "metrics.json", "report.html", "model/")
 
 
@@ -80,7 +84,7 @@ def inputs_of(job: Job, files: Iterable[object]) -> list[str]:
 
 def assemble(plan: Plan, outcome: Outcome, run_id: str) -> dict[str, bytes]:
     """Returns every file of the output folder, by path."""
-    job = dump_job(plan.job)
+    job, kind = dump_job(plan.job), "Audit" if _is_audit(outcome.files) else "Run"
     metrics = {
         "run_id": run_id,
         "examples": outcome.examples,
@@ -92,10 +96,14 @@ def assemble(plan: Plan, outcome: Outcome, run_id: str) -> dict[str, bytes]:
     files = outcome.files | {
         "job.yaml": job.encode(),
         "metrics.json": json.dumps(metrics, indent=1).encode(),
-        "report.html": _report(plan, outcome, job).encode(),
+        "report.html": run_page(
+            plan, outcome, run_id, kind, inputs_of(plan.job, ()), versions()
+        ).encode(),
     }
     if any(name.startswith("model/") for name in files):
-        files |= _mlflow_model()
+        files |= {
+            f"model/{n}": data for n, data in mlflow_files(method_of(plan.job).interface).items()
+        }
     manifest = {
         "format": OUTPUT_FOLDER.version,
         "provenance": plan.provenance,
@@ -110,38 +118,3 @@ def assemble(plan: Plan, outcome: Outcome, run_id: str) -> dict[str, bytes]:
 def write(out: str, files: Mapping[str, bytes]) -> None:
     """Replace an earlier run's outputs, leaving none to be taken for this run's. A sweep's stay."""
     guard.Destination(out).write(files, keep=SWEEP_FILES)
-
-
-def _mlflow_model() -> dict[str, bytes]:
-    """Returns the file with which `mlflow.pyfunc.load_model` can load the folder `model`."""
-    flavor = {
-        "loader_module": "deconfound.pipelines.pyfunc",
-        "python_version": platform.python_version(),
-    }
-    return {"model/MLmodel": yaml.safe_dump({"flavors": {"python_function": flavor}}).encode()}
-
-
-def _report(plan: Plan, outcome: Outcome, job: str) -> str:
-    phases: dict[str, dict[int, dict[str, float]]] = defaultdict(dict)
-    for point in outcome.record.points:
-        phases[point.phase][point.epoch] = point.metrics
-    caption = (
-        "The holdout is cut from the training split. Each phase keeps the epoch with its lowest "
-        "holdout loss, and epoch 0 is the untrained model."
-    )
-    made = plan.provenance | {"versions": ", ".join(map(" ".join, versions().items()))}
-    sections = [
-        outcome.opening
-        or Section(
-            f"Results on {outcome.examples} validation examples",
-            outcome.legend,
-            cells(outcome.rows),
-        ),
-        *([Section("Notes, and what was left out", outcome.notes)] if outcome.notes else []),
-        *outcome.sections,
-        *([Section("Training", figures=[Figure(caption, plots.curves(phases))])] if phases else []),
-        Section("How it was made", table=[["what", "value"], *map(list, made.items())]),
-    ]
-    return report.render(
-        plan.job.name or plan.job.method, outcome.finding, sections, job, outcome.result_row
-    )

@@ -19,7 +19,7 @@ from deconfound.data.tables.writing import from_table
 from deconfound.errors import InputError
 from deconfound.evaluation.audit import pruning
 from deconfound.evaluation.audit.comparison import on_shared_questions
-from deconfound.evaluation.audit.picks import picks_in_files
+from deconfound.evaluation.picks import picks_in_files
 from deconfound.evaluation.table import shown
 from deconfound.evaluation.table_files import as_text, parquet_bytes
 from deconfound.runtime import guard

@@ -1,7 +1,6 @@
 """`run`: every stage of a job, as one MLflow run."""
 
 import os
-import re
 from collections.abc import Mapping
 from contextlib import closing
 from dataclasses import dataclass, field, replace
@@ -9,11 +8,12 @@ from typing import Any
 
 from deconfound import storage
 from deconfound.commands import outputs
+from deconfound.commands.run_page import description
 from deconfound.commands.session import JobSource, PathLike, showing
 from deconfound.evaluation.table import Rows, cells
 from deconfound.evaluation.table_files import as_text
 from deconfound.pipelines.job import Overrides
-from deconfound.pipelines.method import Outcome, Plan, Transfer
+from deconfound.pipelines.method import DATA_KEY, Outcome, Plan, Transfer
 from deconfound.pipelines.methods import load_job, method_of
 from deconfound.runtime.engine import Engine
 from deconfound.runtime.ray.engine import RayEngine
@@ -24,8 +24,11 @@ from deconfound.runtime.workspace import Workspace
 
 _RESOURCES: dict[str, Any] = {"extract": True, "train": {"workers", "cpus", "gpus"}}
 """A job that is run again with other values of these is still the same job."""
-_CATEGORY_DETAIL = re.compile(r"/type/.+/(low|high|p|letter_preference/[A-Z])$")
-"""An audit has thousands of these, which only its files hold."""
+_HEADLINE = {
+    **{name: name for name in ("accuracy", "context_gain", "nll", "bleu2", "cider")},
+    "accuracy_gain": "vs_raw",
+    "cider_gain": "vs_baseline/cider",
+}
 
 
 @dataclass(frozen=True)
@@ -104,7 +107,7 @@ def run_plan(
     """Runs a prepared job, and writes its outputs, with the files in `extra`, to a folder and
     MLflow.
     """
-    tracked.log(Record(params=parameters(plan)))
+    tracked.log(Record(params=parameters(plan), data=data_of(plan)))
     with tracked.following(engine):
         outcome = method_of(plan.job).run(plan, engine)
     folder = publish(
@@ -133,15 +136,30 @@ def publish(
     files = outputs.assemble(plan, outcome, tracked.id)
     folder = os.fspath(out) if out else storage.join(workspace.location, "runs", tracked.id)
     outputs.write(folder, files)  # first, so that a fault of the tracking server loses nothing
-    measured = validation_metrics(outcome.rows, is_brief=False)
-    measured = {
-        name: value for name, value in measured.items() if not _CATEGORY_DETAIL.search(name)
-    }
+    measured = _headline(outcome) | _compared(outcome.rows, outcome.result_row, "val")
     for name, own in outcome.transfer.items():
-        measured |= validation_metrics(own.rows, is_brief=True, split=f"transfer/{name}")
-    tracked.log(replace(outcome.record, note="\n\n".join(outcome.finding)))
+        measured |= _compared(own.rows, outcome.result_row, f"transfer/{name}")
+    note = description(plan.job, tracked.id, outcome.finding)
+    tracked.log(replace(outcome.record, note=note, data=data_of(plan)))
     tracked.log(Record(metrics=measured | {"val/examples": outcome.examples}, files=files))
     return folder
+
+
+def _headline(outcome: Outcome) -> dict[str, float]:
+    """Returns the result's few metrics, under names that MLflow lists first."""
+    own = outcome.rows.get(outcome.result_row, {})
+    found = {name: own.get(metric) for name, metric in _HEADLINE.items()}
+    return {f"_result/{name}": value for name, value in found.items() if value is not None}
+
+
+def _compared(rows: Rows, result: str, split: str) -> dict[str, float]:
+    """Returns the main metrics of the rows that people compare, and every other row's accuracy."""
+    whole = {result, "raw", "deconfounded", "baseline"}
+    kept = {
+        name: own if name in whole else {"accuracy": own.get("accuracy")}
+        for name, own in rows.items()
+    }
+    return validation_metrics(kept, split)
 
 
 def whereabouts(out: str, run_id: str, address: str | None) -> str:
@@ -155,17 +173,19 @@ def job_identity(plan: Plan) -> str:
     return storage.digest(plan.job.model_dump(exclude=_RESOURCES), plan.provenance)
 
 
-def validation_metrics(rows: Rows, is_brief: bool, split: str = "val") -> dict[str, float]:
-    """Returns the rows' metrics under their MLflow names.
-
-    `is_brief` leaves out intervals and breakdowns.
-    """
+def validation_metrics(rows: Rows, split: str = "val") -> dict[str, float]:
+    """Returns the rows' metrics under their MLflow names, without intervals and breakdowns."""
     return {
         f"{split}/{row}/{name}": value
         for row, metrics in rows.items()
         for name, value in metrics.items()
-        if value is not None and not (is_brief and "/" in name)
+        if value is not None and "/" not in name
     }
+
+
+def data_of(plan: Plan) -> tuple[str, str]:
+    """Returns the name and digest under which MLflow lists a run's data set."""
+    return plan.job.source, plan.provenance.get(DATA_KEY) or plan.provenance["fingerprint"]
 
 
 def parameters(plan: Plan) -> dict[str, Any]:

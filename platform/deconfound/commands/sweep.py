@@ -9,11 +9,14 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from deconfound.commands import outputs, sweep_summary
-from deconfound.commands.run import Result, run_plan
+from deconfound.commands.run import Result, data_of, run_plan
+from deconfound.commands.run_page import description
 from deconfound.commands.session import JobSource, PathLike, showing
+from deconfound.commands.sweep_page import sweep_page, verdict
 from deconfound.commands.sweep_space import load_space
 from deconfound.commands.sweep_trials import Journal, TrialRunner
 from deconfound.errors import DeconfoundError, InputError
+from deconfound.evaluation.report import render
 from deconfound.evaluation.table import Cells
 from deconfound.evaluation.table_files import as_text
 from deconfound.memory import Memory, remembering
@@ -54,6 +57,7 @@ class SweepResult:
         failed = [a for trial in self.trials for a in trial.attempts if a.status == "failed"]
         stopped = sum(trial.status == "stopped" for trial in self.trials)
         lines = [f"{len(self.trials)} trials; {stopped} stopped early.", as_text(self.table)]
+        lines += [" ".join(verdict(self.trials)[:-1:2])]
         lines += [f"{len(failed)} failed, the first with {failed[0].error}\n"] if failed else []
         best = " ".join(f"{key}={value}" for key, value in self.setting.items())
         return "\n".join([*lines, f"Best on the holdout: {best}\n", str(self.result)])
@@ -104,8 +108,10 @@ def sweep(
             if parent.address:
                 display(f"MLflow run: {parent.address}")
             space_params = {key: json.dumps(vars(d)) for key, d in dimensions.items()}
-            parent.log(Record(params={"space": space_params, "grid": grid, "seeds": seeds}))
-            journal = Journal(entry, parent, engine)
+            params, data = {"space": space_params, "grid": grid, "seeds": seeds}, data_of(plans[0])
+            note = description(base, parent.id, [f"A sweep over {', '.join(dimensions)}."])
+            parent.log(Record(note=note, params=params, data=data))
+            journal = Journal(entry, parent, engine, data)
             tried = [trial.setting for trial in journal.trials]
             todo = [s for s in combinations(dimensions) if s not in tried] if grid else None
             count = (trials or _DEFAULT_TRIALS) - len(tried) if todo is None else len(todo)
@@ -114,32 +120,36 @@ def sweep(
                     method.extract(plan, engine)
                 _search(base, dimensions, todo, count, seeds, score_all, memory, journal, engine)
 
-            finished = [trial for trial in journal.trials if trial.status == "finished"]
-            if not finished:
+            if not (finished := sweep_summary.best_first(journal.trials)):
                 causes = (a.error for trial in journal.trials for a in trial.attempts if a.error)
                 raise DeconfoundError(
                     f"No trial finished. The first failure: {next(causes, 'none')}"
                 )
-            best = min(finished, key=lambda trial: (trial.objective, trial.number))
+            best, table = (
+                finished[0],
+                sweep_summary.ranking(dimensions, journal.trials, method.study_metrics),
+            )
             plan = method.prepare(changed(base, best.setting), store, training=True)
-            files = {
+            effects = sweep_summary.Effects.of(base, dimensions, journal.trials)
+            files = sweep_summary.plots(effects, journal.trials)
+            page = sweep_page(plan.job, parent.id, journal.trials, table, effects, files)
+            files |= {
                 "trials.csv": sweep_summary.trials_csv(dimensions, journal.trials),
                 "best.yaml": dump_job(plan.job).encode(),
-                **sweep_summary.plots(dimensions, journal.trials),
+                "sweep.html": render(page).encode(),
             }
-            parent.log(
-                Record(
-                    metrics={"objective": best.objective, "trials": len(journal.trials)},
-                    files=files,
-                )
-            )
+            summary = {
+                "objective": best.objective,
+                "best_trial": best.number,
+                "trials": len(journal.trials),
+            }
+            note = description(plan.job, parent.id, verdict(journal.trials))
+            parent.log(Record(note=note, metrics=summary, files=files))
             with tracker.start(f"{name} best", f"{entry.key} best").open() as final:
                 final.tag("sweep", parent.id)
                 result = run_plan(plan, engine, final, out, files)
             parent.tag("best_run", final.id)
-    table = sweep_summary.ranking(dimensions, journal.trials, method.study_metrics)[
-        : None if grid else 1 + _SHOWN_TRIALS
-    ]
+    table = table[: None if grid else 1 + _SHOWN_TRIALS]
     return SweepResult(parent.id, best.setting, journal.trials, table, result)
 
 

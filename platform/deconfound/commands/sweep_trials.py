@@ -5,9 +5,9 @@ from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
 
-from deconfound.commands.run import parameters, validation_metrics
+from deconfound.commands.run import validation_metrics
 from deconfound.memory import Memory, remembering
-from deconfound.pipelines.job import Job, changed
+from deconfound.pipelines.job import Job, changed, dump_job
 from deconfound.pipelines.methods import method_of
 from deconfound.runtime.engine import Engine
 from deconfound.runtime.ray.engine import RayEngine
@@ -18,21 +18,26 @@ from deconfound.runtime.trials import Attempt, LoggedAttempts, Trial, load_trial
 from deconfound.runtime.visibility import Probe
 from deconfound.runtime.workspace import Entry, Workspace
 
+_ENDINGS = {
+    "finished": ("FINISHED", ""),
+    "stopped": ("KILLED", "stopped early"),
+    "failed": ("FAILED", "failed"),
+}
+"""For each way that an attempt ends, its status in MLflow and what its name says."""
+
 
 class Journal:
     """The record of a sweep's finished trials. Each goes to MLflow first, so none lacks a run."""
 
-    def __init__(self, entry: Entry, parent: Run, engine: Engine) -> None:
-        self._entry, self._parent, self._engine = entry, parent, engine
+    def __init__(self, entry: Entry, parent: Run, engine: Engine, data: tuple[str, str]) -> None:
+        self._entry, self._parent, self._engine, self._data = entry, parent, engine, data
         stored = load_trials(entry)
         # A failure may have been the machine's, so a sweep in which nothing finished starts anew.
         self.trials = stored if any(trial.status != "failed" for trial in stored) else []
         logged = parent.keep_children({a.run_id for t in self.trials for a in t.attempts})
         for trial in self.trials:
             if lost := [a for a in trial.attempts if a.run_id not in logged]:  # in another store
-                self._keep(
-                    trial, [(a, Record(params=trial.setting, metrics=a.metrics)) for a in lost]
-                )
+                self._keep(trial, [(a, Record(metrics=a.metrics)) for a in lost])
 
     def add(self, setting: Setting, logged: LoggedAttempts, total: int) -> None:
         """Keeps a trial that has ended, and reports progress towards `total` trials."""
@@ -49,16 +54,26 @@ class Journal:
         save_trial(self._entry, trial)
 
     def _log(self, name: str, setting: Setting, attempt: Attempt, record: Record) -> None:
-        run = self._parent.child(name, attempt.started)
+        """Gives every trial the same parameters, those that vary, so that Compare shows those."""
+        status, how = _ENDINGS[attempt.status]
+        run = self._parent.child(f"{name} ({how})" if how else name, attempt.started)
         attempt.run_id, attempt.metrics = run.id, record.metrics
-        record.note = ", ".join(f"`{key}={value}`" for key, value in setting.items())
+        note = ", ".join(f"`{key}={value}`" for key, value in setting.items())
+        note += f". It {how}, so its figures do not compare with a finished trial's." * bool(how)
         objective = {} if attempt.objective is None else {"objective": attempt.objective}
+        params = {"seed": attempt.seed} | {key: str(value) for key, value in setting.items()}
         run.log(
-            replace(record, params=record.params or setting, metrics=objective | record.metrics)
+            replace(
+                record,
+                note=note,
+                params=params,
+                data=self._data,
+                metrics=objective | record.metrics,
+            )
         )
         if attempt.status == "stopped":
             run.tag("stopped_early", "true")
-        run.end("FAILED" if attempt.status == "failed" else "FINISHED", attempt.error)
+        run.end(status, attempt.error)
 
 
 @dataclass(frozen=True)
@@ -87,8 +102,6 @@ class TrialRunner:
             plan = method.prepare(job, self.workspace, training=True)
             fitted = method.fit(plan, engine)
             if self.scores_validation:
-                fitted.record.metrics |= validation_metrics(
-                    method.run(plan, engine).rows, is_brief=True
-                )
-        fitted.record.params |= parameters(plan)
+                fitted.record.metrics |= validation_metrics(method.run(plan, engine).rows)
+        fitted.record.files["job.yaml"] = dump_job(plan.job).encode()
         return fitted.objective, fitted.record

@@ -40,15 +40,11 @@ def bias_model(
     lengths: LengthSettings,
     feature_width: int,
     seed: int,
-    logits: int | None = None,
 ) -> Generator:
-    """Returns an untrained Transformer f_m. The events that it is given decide its modality.
-
-    It has as many `logits` as the vocabulary has tokens, unless that says more.
-    """
+    """Returns an untrained Transformer f_m. The events that it is given decide its modality."""
     torch.manual_seed(seed)
     config = GPT2Config(
-        vocab_size=logits or len(vocabulary),
+        vocab_size=len(vocabulary),
         n_positions=lengths.longest_context + lengths.sentence + 2,
         n_embd=settings.width,
         n_layer=settings.layers,

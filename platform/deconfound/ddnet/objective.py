@@ -8,8 +8,6 @@ import torch
 
 from deconfound.ddnet.examples import EncodedEvents
 from deconfound.ddnet.model import Generator, Likelihoods
-from deconfound.devices import to_device
-from deconfound.kernels import token_losses
 
 
 def decayed_groups(model: torch.nn.Module) -> list[dict[str, Any]]:
@@ -60,33 +58,3 @@ class SentenceObjective:
         self, events: EncodedEvents, routes: Sequence[np.ndarray] | None, indices: np.ndarray
     ) -> Likelihoods:
         return self.model([events.example(i, routes[i] if routes else None) for i in indices])
-
-
-class AgainstBias(SentenceObjective):
-    """Trains on softmax(logits + log prior), so that the generator learns what the prior lacks.
-
-    A sentence's prior is the frozen one-modality model that equation 3 picks for it. The holdout
-    measures the generator alone, since that is what generates.
-    """
-
-    priors: Sequence[tuple[Generator, EncodedEvents]]
-    """Each one-modality model, with the training events as it reads them."""
-
-    def loss(self, indices: np.ndarray) -> torch.Tensor:
-        """Sums the negative log-likelihood of these events' sentences under the product."""
-        events, routes = self._training
-        examples = [events.example(i, routes[i] if routes else None) for i in indices]
-        sentences = [tokens for example in examples for tokens in example.sentences]
-        device = self.model.device
-        labels = to_device([token for tokens in sentences for token in tokens[1:]], device)
-        counts = [len(tokens) - 1 for tokens in sentences]
-        owners = to_device(np.arange(len(counts)).repeat(counts), device)
-        with torch.no_grad():
-            best = torch.full((len(counts),), torch.inf, device=device)
-            prior = torch.zeros((), device=device)
-            for model, own in self.priors:
-                logits = model.logits([own.example(i) for i in indices])
-                losses = torch.zeros_like(best).index_add(0, owners, token_losses(logits, labels))
-                prior = torch.where((losses < best)[owners, None], logits, prior)
-                best = best.minimum(losses)
-        return token_losses(self.model.logits(examples) + prior, labels).sum()

@@ -12,24 +12,29 @@ from deconfound.ddnet.requests import EventOutput
 from deconfound.ddnet.settings import MODALITIES
 from deconfound.errors import MediaError
 from deconfound.evaluation.captions_audit import CoOccurrence
+from deconfound.evaluation.glossary import ROWS, in_plain_words
 from deconfound.evaluation.report import Example, Figure, Section
 from deconfound.evaluation.table import Rows, cells, shown
 
-LEGEND = [
-    "All are shown times 100, and higher is better. bleu2, meteor and cider are COCO caption's, "
-    "with each generated sentence as one hypothesis. unique is the share of different sentences, "
-    "and novel the share that are not in the training split. acc50 is the share of an event's "
-    "references that the model's perplexity ranks first among 50 sentences. n/a is not computed, "
-    "for the reason in the notes. Intervals are 95%, from resampling images. nll, where shown, is "
-    "the references' negative log-likelihood a token, as it is; lower is better.",
-]
-_EXAMPLES = 6
+_LEGEND = (
+    "BLEU-2, METEOR and CIDEr measure how much of the references' wording the sentences have. "
+    "Acc@50 is how often the model picks an event's references out of 50 sentences. Brackets hold "
+    "95% intervals from resampling images."
+)
+_EXAMPLES, _SHOWN_CONFOUNDERS = 6, 20
 _ROUTE_COLUMNS = {
-    "reference": "equation 3, all of training",
-    "reference_unseen": "equation 3, events unseen by the bias models",
-    "train": "used in training",
-    "val": "used in validation",
+    "reference": "Best predicts the reference\n% of training sentences",
+    "reference_unseen": "The same on unseen events\n%",
+    "train": "Used in training\n%",
+    "val": "Used in validation\n%",
 }
+
+
+def results_section(rows: Rows, name: str) -> Section:
+    """Shows each row's metrics, with the row `ddnet` as `name`."""
+    header, *lines = in_plain_words(cells(rows))
+    lines[-1][0] = name
+    return Section("Results", [_LEGEND], [header, *lines], stressed=name)
 
 
 def overlap_notes(splits: Mapping[str, Sequence[Event]]) -> list[str]:
@@ -46,29 +51,41 @@ def audit_section(audited: Sequence[CoOccurrence], rows: Sequence[str]) -> list[
     """Shows how far generations follow training's co-occurrences, if any were audited."""
     if not audited:
         return []
-    table = [["confounder", "modality", "events", *(f"lean of {row}" for row in rows)]]
-    table += [
-        [
-            one.confounder,
-            one.modality,
-            str(one.events),
-            *(f"{100 * one.lean(r):+.1f}" for r in rows),
-        ]
-        for one in audited
-    ]
-    worst = max(audited, key=lambda one: one.lean(rows[0]))
+    row = rows[-1]
+    table = [["Confounder", "Input", "Events"]]
+    table[0] += [f"{ROWS[own]}: gap\n0 to 100, lower is better" for own in rows]
+    table[0] += [f"{ROWS[own]}: lean\nabove 0 follows training" for own in rows]
+    table[0] += [f"Word that {ROWS[row]} overuses\n% of its sentences, and of references"]
+    for one in sorted(audited, key=lambda one: -one.gap(row)):
+        table.append([one.confounder, one.modality, str(one.events)])
+        table[-1] += [f"{100 * one.gap(own):.1f}" for own in rows]
+        table[-1] += [f"{100 * one.lean(own):+.1f}" for own in rows]
+        table[-1] += ["{}: {:.0%}, {:.0%}".format(*one.overused(row))]
+    worst = max(audited, key=lambda one: one.gap(row))
     caption = (
-        f'How sentences begin when the {worst.modality} has "{worst.confounder}", the confounder '
-        f"with the largest lean in the row {rows[0]}. Bars that follow training and miss the line "
-        "repeat a co-occurrence."
+        f'The words that differ most when the {worst.modality} has "{worst.confounder}". A bar '
+        "that follows training and misses its mark repeats a co-occurrence."
     )
     text = (
-        "For the events in which a frequent confounder appears, lean is how much nearer the "
-        "generations' first two words are to the training split's than to the references', in "
-        "total variation distance times 100. Above 0 they follow training. With few events the "
-        "references are a rough sample, so compare rows with each other more than with 0."
+        "For the events that have a frequent object or noun, the gap is how far the generations' "
+        "words are from the references'. The lean is how much nearer they are to training's. With "
+        "few events the references are a rough sample, so compare rows more than each with 0."
     )
-    return [Section("Co-occurrence audit", [text], table, [Figure(caption, worst.plot())])]
+    figure = Figure(caption, worst.plot(), "Bars of how many sentences have each word")
+    return [Section("Where the wording goes wrong", [text], table, [figure])]
+
+
+def dictionaries_section(names: Mapping[str, Sequence[str]]) -> list[Section]:
+    """Shows each dictionary's most frequent entries."""
+    lines = [
+        [name, str(len(own)), ", ".join(own[:_SHOWN_CONFOUNDERS])] for name, own in names.items()
+    ]
+    text = (
+        "A dictionary holds one input's most frequent objects or nouns, the confounders, which "
+        "DDNet adjusts for. The folder `confounders` has each one whole."
+    )
+    table = [["Input", "Confounders", "The most frequent"], *lines]
+    return [Section("Dictionaries", [text], table)] if lines else []
 
 
 def relations_section(rows: Rows) -> list[Section]:
@@ -79,36 +96,34 @@ def relations_section(rows: Rows) -> list[Section]:
         return []
     header = max((table[0] for table in tables.values()), key=len)
     lines = [
-        [f"{line[0]}, {relation}", *line[1:]]
+        [f"{ROWS[line[0]]}, {relation}", *line[1:]]
         for relation, table in tables.items()
         for line in table[1:]
     ]
-    return [Section("By relation", table=[header, *lines])]
+    return [Section("By relation", table=in_plain_words([header, *lines]), is_folded=True)]
 
 
 def routes_section(metrics: Mapping[str, float]) -> list[Section]:
-    """Shows each dictionary's size and share of the routes."""
+    """Shows each dictionary's share of the routes."""
     modalities = [name for name in MODALITIES if f"confounders/{name}" in metrics]
     if not modalities:
         return []
     columns = [name for name in _ROUTE_COLUMNS if f"routes/{name}/{modalities[0]}" in metrics]
-    table = [["dictionary", "confounders", *(_ROUTE_COLUMNS[name] for name in columns)]]
+    table = [["Dictionary", *(_ROUTE_COLUMNS[name] for name in columns)]]
     for modality in modalities:
         shares = [shown("share", metrics[f"routes/{name}/{modality}"]) for name in columns]
-        table.append([modality, str(metrics[f"confounders/{modality}"]), *shares])
+        table.append([modality, *shares])
     text = [
-        "A dictionary holds one input's most frequent objects or nouns, the confounders. A "
-        "sentence's route is the dictionary that it is debiased with, and the table gives each "
-        "one's share, in percent. The paper's equation 3 picks the input that alone best predicts "
-        "the reference sentence."
+        "A sentence's route is the dictionary that it is debiased with. The paper picks the input "
+        "that alone best predicts the reference sentence."
     ]
     if "router/accuracy" in metrics:
         text.append(
-            f"From the inputs alone, the router agrees with equation 3 on "
+            f"From the inputs alone, the router agrees with that on "
             f"{metrics['router/accuracy']:.0%} of sentences that it was not fitted on. Always "
             f"choosing the commonest route would agree on {metrics['router/majority']:.0%}."
         )
-    return [Section("Routes", text, table)]
+    return [Section("Which dictionary each sentence gets", text, table, is_folded=True)]
 
 
 def examples_section(
@@ -126,7 +141,7 @@ def examples_section(
             with suppress(MediaError):
                 image = read_image(picture.image)
         routes = written["ddnet"][index].routes.reshape(len(RELATIONS), -1)
-        table = [["relation", "route", *written, "references"]]
+        table = [["Relation", "Route", *map(ROWS.__getitem__, written), "References"]]
         for number, (relation, route) in enumerate(zip(RELATIONS, routes, strict=True)):
             sentences = [own[index].generations[number].sentences for own in written.values()]
             joined = map("; ".join, [*sentences, event.references(relation)])

@@ -52,8 +52,6 @@ class DDNetSettings(Settings):
     tags: bool | None = None
     """Read a number that stands alone as a person's tag. By default, if a training image has a
     person's box. Turn it off for captions such as "2 dogs"."""
-    against_bias: bool = False
-    """Learn only what a frozen one-modality model does not predict, as `deconfounded` does."""
 
 
 class RegionSettings(Settings):

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from deconfound.evaluation.plots import new_figure, png
+from deconfound.evaluation.plots import legend_above, new_figure, png
 
 _LEVELS = 1000
 _POINTS = 200
@@ -49,12 +49,12 @@ def accuracy_by_share(logp: np.ndarray, is_right: np.ndarray) -> tuple[np.ndarra
 
 def plot_accuracy_by_share(rows: Mapping[str, tuple[np.ndarray, np.ndarray]]) -> bytes:
     """Draws `accuracy_by_share` for each row's log-probabilities and credit."""
-    figure, (panel,) = new_figure(width=6)
+    figure, (panel,) = new_figure(height=3)
     for name, (logp, is_right) in rows.items():
         shares, accuracy = accuracy_by_share(logp, is_right)
         least = min(1.0, max(0.05, _FEWEST_ANSWERED / len(logp)))
         shown = np.unique(np.searchsorted(shares, np.linspace(least, 1, _POINTS)))
         panel.plot(100 * shares[shown], 100 * accuracy[shown], "o-", markevery=[-1], label=name)
-    panel.set(xlabel="questions answered, most confident first (%)", ylabel="accuracy (%)")
-    panel.legend(frameon=False)
+    panel.set(xlabel="% answered, most confident first", ylabel="accuracy (%)")
+    legend_above(figure)
     return png(figure)

@@ -127,7 +127,9 @@ def measure(rows: Mapping[str, Answers | None], truth: Truth) -> dict[str, dict[
             for part, weights in (("right", right["blind"]), ("wrong", 1 - right["blind"])):
                 mean = float(np.average(right[name], weights=weights)) if weights.any() else None
                 metrics[f"audit/prior_{part}"] = mean
-        metrics |= {f"given/{c}": _mean(truth.is_right(logp)) for c, logp in row.under.items()}
+        for condition, logp in row.under.items():
+            given = bootstrap.estimate(truth.is_right(logp))
+            metrics |= flat_estimate(f"given/{condition}", given, is_tested=False)
         metrics |= {f"type/{kind}": _mean(right[name][members]) for kind, members in kinds.items()}
     return table
 

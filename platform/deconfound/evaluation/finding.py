@@ -1,8 +1,27 @@
 """A multiple-choice table's meaning, in a few sentences."""
 
+from deconfound.evaluation.audit.verdict import TOO_FEW, judge
 from deconfound.evaluation.choices import estimate_of
 from deconfound.evaluation.statistics import Estimate
-from deconfound.evaluation.table import Rows, shown
+from deconfound.evaluation.table import Rows, shown, with_interval
+
+
+def bias_verdict(rows: Rows, chance: float, groups: int) -> str:
+    """Says whether the model uses its context, and whether it leans on language priors."""
+    if rows["raw"]["accuracy"] is None:
+        return "Nothing was measured."
+    if not (gain := estimate_of(rows["raw"], "context_gain")):
+        return "The model's bias was not measured, since it has no scores without its context."
+    said = judge(gain, groups).headline
+    said = (
+        "Too few questions to tell whether the model uses its context." if said == TOO_FEW else said
+    )
+    if not (blind := estimate_of(rows["blind"], "accuracy")):
+        return said
+    figures = f"without any context it gets {blind.mean:.1%}, where chance is {chance:.1%}"
+    if blind.low is not None and blind.low > chance:
+        return f"{said} It leans on language priors: {figures}."
+    return f"{said} No language prior clearly helps it: {figures}."
 
 
 def finding(rows: Rows, is_swapped: bool, result: str = "raw") -> list[str]:
@@ -16,12 +35,17 @@ def finding(rows: Rows, is_swapped: bool, result: str = "raw") -> list[str]:
     before, after = shown("accuracy", raw["accuracy"]), shown("accuracy", final["accuracy"])
     sentences = [f"The model's accuracy is {before}."]
     if gain := estimate_of(final, "vs_raw"):
-        sentences = [f"Calibration takes accuracy from {before} to {after}: {_in_words(gain)}."]
+        losses = " to ".join(with_interval("nll", row) for row in (raw, final))
+        sentences = [
+            f"Calibration takes accuracy from {before} to {after}: {_in_words(gain)}. It takes log "
+            f"loss, where lower is better, from {losses}."
+        ]
     if over_prior := estimate_of(final, "paired/vs_prior"):
         control = shown("accuracy", rows["prior"]["accuracy"])
         sentences.append(
-            f"The prior, which sees no context, gets {control}; against it, the calibrated model "
-            f"has {_in_words(over_prior)}."
+            f"The prior, which sees no context, gets {control}. Against it, the raw model already "
+            f"has {shown('vs_prior', raw['paired/vs_prior'])} points, and the calibrated model "
+            f"{_in_words(over_prior)}."
         )
     uses, used = estimate_of(final, "context_gain"), estimate_of(raw, "context_gain")
     if uses and used:

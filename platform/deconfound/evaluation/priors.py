@@ -6,9 +6,9 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from deconfound.data.questions import LETTERS, Question
-from deconfound.evaluation.plots import new_figure, png
+from deconfound.evaluation.plots import legend_above, new_figure, png
 
-_SHOWN = 15
+_SHOWN = 10
 _FEWEST_OFFERS = 5
 _FEWEST_ANSWERS = 4
 
@@ -55,14 +55,14 @@ def plot_shares(
     line: tuple[str, Sequence[float]],
     unit: str,
 ) -> bytes:
-    """Draws grouped bars for each name, with the values that they should match as a line."""
-    figure, (panel,) = new_figure(width=10, height=4)
+    """Draws grouped bars for each name, with the values that they should match as marks."""
+    figure, (panel,) = new_figure(height=1.2 + len(names) * (0.16 + 0.07 * len(bars)))
     places, width = np.arange(len(names)), 0.8 / len(bars)
     for i, (label, values) in enumerate(bars.items()):
-        panel.bar(places + (i + 0.5) * width - 0.4, values, width, label=label)
-    panel.plot(places, line[1], "o-k", label=line[0])
-    labels = [name if len(name) <= 24 else f"{name[:23]}…" for name in names]
-    panel.set_xticks(places, labels, rotation=35, ha="right", parse_math=False)
-    panel.set(ylabel=unit)
-    figure.legend(loc="outside upper center", ncols=len(bars) + 1, frameon=False)
+        panel.barh(places + (i + 0.5) * width - 0.4, values, width, label=label)
+    panel.plot(line[1], places, "|k", markersize=14, markeredgewidth=2, label=line[0])
+    labels = [name if len(name) <= 14 else f"{name[:13]}…" for name in names]
+    panel.set_yticks(places, labels, parse_math=False)
+    panel.set(xlabel=unit, ylim=(len(names) - 0.5, -0.5))
+    legend_above(figure)
     return png(figure)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from deconfound.evaluation.plots import new_figure, png
+from deconfound.evaluation.plots import legend_above, new_figure, png
 
 _OBJECTIVE = "holdout loss"
 
@@ -14,45 +14,41 @@ def progress(
     numbers: Sequence[int], objectives: Sequence[float], is_whole: Sequence[bool]
 ) -> bytes:
     """Draws each trial's objective in order, with the best so far."""
-    figure, (panel,) = new_figure(width=7, height=4)
-    _scatter(panel, numbers, objectives, is_whole)
+    figure, (panel,) = new_figure(height=3.1)
+    for wanted, style, label in ((True, "oC0", "finished"), (False, "xC7", "stopped early")):
+        if (chosen := np.equal(is_whole, wanted)).any():
+            panel.plot(np.array(numbers)[chosen], np.array(objectives)[chosen], style, label=label)
     best = np.fmin.accumulate(np.where(is_whole, objectives, np.nan))
     panel.step(numbers, best, "C3", where="post", label="best so far")
     panel.set(xlabel="trial", ylabel=_OBJECTIVE)
     panel.xaxis.get_major_locator().set_params(integer=True)
-    panel.legend(frameon=False)
+    legend_above(figure)
     return png(figure)
 
 
 def importance(shares: Mapping[str, float]) -> bytes:
-    """Draws each key's share of the variation in the objective."""
-    figure, (panel,) = new_figure(width=7, height=1.2 + 0.4 * len(shares))
+    """Draws the share of the variation in the objective that each key explains by itself."""
+    figure, (panel,) = new_figure(height=1 + 0.45 * len(shares))
     ranked = sorted(shares, key=shares.__getitem__)
-    panel.barh(ranked, [shares[key] for key in ranked])
-    panel.set(xlabel=f"importance for a low {_OBJECTIVE}")
+    panel.barh([key.replace(".", ".\n", 1) for key in ranked], [100 * shares[k] for k in ranked])
+    panel.set(xlabel="% of variation explained", xlim=(0, 100))
     return png(figure)
 
 
-def effects(
-    values: Mapping[str, Sequence[Any]],
-    logarithmic: Sequence[str],
-    objectives: Sequence[float],
-    is_whole: Sequence[bool],
-) -> bytes:
-    """Draws the objective against each key. Values that are text go on a categorical axis."""
-    figure, axes = new_figure(len(values), width=4)
-    for (key, tried), panel in zip(values.items(), axes, strict=True):
-        _scatter(panel, tried, objectives, is_whole)
+def effects(tried: Mapping[str, Sequence[tuple[Any, float]]], logarithmic: Sequence[str]) -> bytes:
+    """Draws the objective against each key, from pairs of them. Text goes on a categorical axis."""
+    from matplotlib.ticker import LogLocator, NullFormatter
+
+    figure, axes = new_figure(len(tried))
+    for (key, pairs), panel in zip(tried.items(), axes, strict=True):
+        panel.plot(*zip(*pairs, strict=True), "oC0", alpha=0.7)
         panel.set(xlabel=key, ylabel=_OBJECTIVE)
-        if key in logarithmic:
+        if key in logarithmic and pairs:
             panel.set_xscale("log")
-    axes[0].legend(frameon=False)
-    return png(figure)
-
-
-def _scatter(panel: Any, x: Sequence[Any], y: Sequence[float], is_whole: Sequence[bool]) -> None:
-    for wanted, style, label in ((True, "oC0", "finished"), (False, "xC7", "stopped early")):
-        if chosen := [i for i, whole in enumerate(is_whole) if whole == wanted]:
-            panel.plot(
-                [x[i] for i in chosen], [y[i] for i in chosen], style, alpha=0.7, label=label
+            is_narrow = max(pairs)[0] < 30 * min(pairs)[0]
+            panel.xaxis.set_major_locator(
+                LogLocator(subs=(1, 2, 5) if is_narrow else (1,), numticks=5)
             )
+            panel.xaxis.set_major_formatter("{x:g}")
+            panel.xaxis.set_minor_formatter(NullFormatter())
+    return png(figure)

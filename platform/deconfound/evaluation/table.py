@@ -27,6 +27,8 @@ def shown(metric: str, value: float | None) -> str:
 def with_interval(metric: str, row: Mapping[str, float | None]) -> str:
     """Formats a row's metric, with its interval if it has one."""
     value, low, high = (row.get(metric + part) for part in ("", "/low", "/high"))
+    if metric == "nll" and value is None and metric in row and row.get("accuracy") is not None:
+        return "infinite"  # the row gave some right answer no probability at all
     if low is None or high is None:
         return shown(metric, value)
     if metric.endswith(_AS_THEY_ARE):

@@ -26,12 +26,28 @@ class Job(Settings):
     """`dcvc` or `ddnet`."""
     name: str | None = None
     """The run's name in MLflow. By default the job file's."""
+    description: str | None = None
+    """What a reader should know first. It heads the report and the run's page in MLflow."""
     experiment: str = "deconfound"
     """The MLflow experiment."""
     seed: int = Field(0, ge=0)
     """Seeds initial weights, batch order, dropout and noise."""
     extract: Resources = Resources()
     train: TrainSettings = TrainSettings()
+
+    @property
+    def subject(self) -> str:
+        """Returns the name of the model that the job measures, for a report."""
+        return ""
+
+    @property
+    def source(self) -> str:
+        """Returns a short name for its data."""
+        return ""
+
+    def ignores(self, key: str) -> bool:
+        """Says whether this key has no effect on training, given the others."""
+        return False
 
     @property
     def gpu_share(self) -> float:

@@ -8,7 +8,7 @@ from typing import Any, Protocol
 import pyarrow as pa
 
 from deconfound.errors import InputError
-from deconfound.evaluation.report import Section
+from deconfound.evaluation.report import Chart, Section
 from deconfound.evaluation.table import Rows
 from deconfound.hub import Pinned
 from deconfound.pipelines.job import Job
@@ -67,12 +67,13 @@ class Outcome:
     """What the user should know about these numbers."""
     finding: list[str] = field(default_factory=list)
     """The result in two or three plain sentences."""
-    legend: list[str] = field(default_factory=list)
-    """What the table's rows and columns mean, for the report."""
     sections: list[Section] = field(default_factory=list)
-    """For the report, between the table and the training curves."""
-    opening: Section | None = None
-    """The report's first table, if it is not that of every row's main metrics."""
+    """The report's details. Those that are folded go after the others."""
+    verdict: str = ""
+    """The report's headline. Where the finding begins with it, it is not repeated."""
+    chart: Chart | None = None
+    gaps: list[str] = field(default_factory=list)
+    """What could not be measured, each with how to measure it."""
     facts: dict[str, Any] = field(default_factory=dict)
     """More keys for metrics.json."""
     transfer: dict[str, Transfer] = field(default_factory=dict)
@@ -168,6 +169,21 @@ class Predictions:
 
 
 @dataclass(frozen=True)
+class Interface:
+    """The columns that a saved model takes and gives in MLflow, with one row that it would take."""
+
+    inputs: list[dict[str, Any]]
+    outputs: list[dict[str, Any]]
+    example: dict[str, Any]
+
+
+def column(name: str, kind: str, is_list: bool = False, required: bool = True) -> dict[str, Any]:
+    """Returns a column of MLflow's type `kind` as a signature has it."""
+    typed = {"type": "array", "items": {"type": kind}} if is_list else {"type": kind}
+    return typed | {"name": name, "required": required}
+
+
+@dataclass(frozen=True)
 class RunAudit:
     """The audit of a finished run's model, ready to measure."""
 
@@ -219,6 +235,8 @@ class Method[J: Job, P: Plan, Model]:
     A section that is given with None is no part of it while it is empty.
     """
 
+    result: tuple[str, str]
+    """The row and the metric by which a comparison's page ranks runs."""
     measure_shared: Callable[[Sequence[str]], tuple[int, list[Rows]]]
     """Counts the examples that output folders share, and gives each one's rows on those."""
     comparison_notes: Callable[[Sequence[J]], list[str]] = lambda jobs: []
@@ -231,6 +249,7 @@ class Method[J: Job, P: Plan, Model]:
     load_model: Callable[[str], Model]
     predict_frame: Callable[[Model, Any], Any]
     """Answers a pandas DataFrame with another, for MLflow."""
+    interface: Interface
     prediction_formats: Sequence[str]
     """The values of `predict --format`, with the default first."""
     prediction_rows: Sequence[str] = ()

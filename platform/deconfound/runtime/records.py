@@ -21,7 +21,7 @@ class Step:
 
 @dataclass(frozen=True)
 class Point:
-    """One epoch on a training phase's curves. It is logged as `phase/metric`."""
+    """One epoch on a training phase's curves. It is logged as `by_epoch/PHASE/METRIC`."""
 
     phase: str
     epoch: int
@@ -64,6 +64,8 @@ class Record:
     """The run's description, which the UI shows first."""
     params: dict[str, Any] = field(default_factory=dict)
     """Nested mappings become dotted names."""
+    data: tuple[str, str] | None = None
+    """The name and digest of its data set."""
     metrics: dict[str, float] = field(default_factory=dict)
     points: list[Point] = field(default_factory=list)
     files: dict[str, bytes] = field(default_factory=dict)

@@ -1,5 +1,6 @@
 """MLflow runs. Only the driver writes them, so workers need neither the library nor the store."""
 
+import json
 import os
 import queue
 import re
@@ -9,6 +10,7 @@ import threading
 import time
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from typing import Any
 
 import psutil
@@ -29,7 +31,7 @@ from deconfound.runtime.visibility import without_credentials
 from deconfound.runtime.workspace import Workspace
 from deconfound.settings import flatten
 
-_LONGEST_VALUE = 6000
+_LONGEST_VALUE, _LONGEST_NAME = 6000, 200
 _JOB, _PROCESS = "deconfound.job", "deconfound.process"
 
 
@@ -142,7 +144,7 @@ class Run:
     @explained()
     def log(self, record: Record) -> None:
         """Add `record` to this run. Points that were logged before are passed over."""
-        from mlflow.entities import Metric, Param
+        from mlflow.entities import Dataset, DatasetInput, Metric, Param
 
         now = int(time.time() * 1000)
         points = [p for p in record.points if (p.phase, p.epoch) not in self._logged]
@@ -150,7 +152,7 @@ class Run:
             Metric(_legal(name), float(value), now, 0) for name, value in record.metrics.items()
         ]
         metrics += [
-            Metric(f"{point.phase}/{name}", value, now, point.epoch)
+            Metric(f"by_epoch/{point.phase}/{name}", value, now, point.epoch)
             for point in points
             for name, value in point.metrics.items()
         ]
@@ -158,6 +160,10 @@ class Run:
         if metrics or params:
             self._client.log_batch(self.id, metrics, params)
         self._logged.update((point.phase, point.epoch) for point in points)
+        if record.data:
+            name, digest = record.data
+            listed = Dataset(name[:_LONGEST_NAME], digest, "local", json.dumps({"uri": name}))
+            self._client.log_inputs(self.id, [DatasetInput(listed, [])])
         if record.note:
             self.tag("mlflow.note.content", record.note)
         if record.files:
@@ -167,7 +173,7 @@ class Run:
                 self._client.log_artifacts(self.id, folder)
         for nested in record.children:
             with self.child(nested.name).open() as child:
-                child.log(nested)
+                child.log(replace(nested, data=record.data))
 
     @contextmanager
     def following(self, engine: Engine) -> Iterator[None]:

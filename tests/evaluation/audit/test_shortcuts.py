@@ -10,9 +10,9 @@ from deconfound.data.questions import Question
 from deconfound.evaluation.audit import pruning
 from deconfound.evaluation.audit.cues import CUES
 from deconfound.evaluation.audit.measures import Evidence, measure
-from deconfound.evaluation.audit.picks import Picks
 from deconfound.evaluation.audit.shortcuts import find_shortcuts
 from deconfound.evaluation.audit.text_model import Labelled, fitted_scores
+from deconfound.evaluation.picks import Picks
 from testbed.result_files import GIVEAWAY, simulated
 
 

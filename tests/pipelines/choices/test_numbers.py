@@ -94,7 +94,7 @@ def test_other_context_is_averaged_over_draws_of_its_own_seed(job_of, tmp_path):
     # Five draws show each of the six pictures every other one.
     exact = (counts * (counts - 1)).sum() / 30
     assert outcome.rows["raw"]["given/other_context"] == pytest.approx(exact)
-    assert "video" not in " ".join([*outcome.finding, *outcome.legend, *outcome.notes])
+    assert "video" not in " ".join([*outcome.finding, *outcome.notes])
 
 
 def test_a_copy_of_a_picture_is_that_picture(job_of, tmp_path):

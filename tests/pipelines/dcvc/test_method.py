@@ -49,7 +49,7 @@ def test_on_mmbench_it_lowers_the_nll_and_keeps_the_accuracy(real_data):
     raw, dcvc = outcome.rows["raw"], outcome.rows["dcvc"]
     assert raw["accuracy"] == 946 / 1299 and dcvc["nll"] < raw["nll"] and dcvc["vs_raw/high"] >= 0
     assert dcvc["sets/coverage/low"] <= 0.9 <= dcvc["sets/coverage/high"]
-    assert outcome.rows["vdd"]["accuracy"] is None and "prior is uniform" in outcome.notes[-1]
+    assert outcome.rows["vdd"]["accuracy"] is None and "prior is unknown" in outcome.notes[-1]
 
 
 @pytest.mark.parametrize("frozen", [True, False])
@@ -98,11 +98,8 @@ def test_what_mlflow_and_the_output_folder_hold(tmp_path, tiny, store):
         p["prediction"] for p in predictions
     ]
     report = (out / "report.html").read_text()
-    assert (
-        "&lt;b&gt;why?" in report
-        and "<b>why?" not in report
-        and "http" not in report.split("base64")[0]
-    )
+    assert "why?" in report and "<b>why?" not in report and "://" not in report
+    assert str(tmp_path) not in report
 
     run = store.get_run(result.run_id)
     assert (
@@ -117,7 +114,7 @@ def test_what_mlflow_and_the_output_folder_hold(tmp_path, tiny, store):
         "version.torch",
     } <= set(run.data.params)
     assert sorted(
-        m.step for m in store.get_metric_history(result.run_id, "round_2/holdout_loss")
+        m.step for m in store.get_metric_history(result.run_id, "by_epoch/round_2/holdout_loss")
     ) == [0, 1, 2, 3, 4]
     assert {"report.html", "model", "job.yaml"} <= {
         a.path for a in store.list_artifacts(result.run_id)

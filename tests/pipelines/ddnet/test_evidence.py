@@ -1,4 +1,4 @@
-"""DDNet's intervals, context gains, audit, tags and training against a bias model."""
+"""DDNet's intervals, context gains, audit and tags."""
 
 import json
 
@@ -43,10 +43,7 @@ def test_an_audit_finds_which_inputs_a_generator_uses(tmp_path):
     audit = deconfound.audit(result.out, out=tmp_path / "audit", quiet=True)
     row = audit.rows["ddnet"]
     assert audit.uses_context and audit.verdict[0] == "The model uses its context."
-    assert (
-        audit.verdict[2].startswith("It uses its event text")
-        and "It uses its" not in audit.verdict[3]
-    )
+    assert audit.verdict[2].startswith("It uses its text") and "It uses its" not in audit.verdict[3]
     assert row["context_gain/event/cider/low"] > 0 and abs(row["context_gain/place/nll"]) < 0.05
     assert row["cider/low"] <= row["cider"] == result.rows["ddnet"]["cider"] <= row["cider/high"]
     assert "Context gain" in (tmp_path / "audit/report.html").read_text() and "nll" in str(audit)
@@ -66,7 +63,7 @@ def test_each_metric_is_tested_against_the_baseline(tmp_path):
         lead = f"vs_baseline/{metric}"
         assert row[lead] == pytest.approx(row[metric] - baseline[metric])
         assert row[f"{lead}/low"] - 1e-9 <= row[lead] <= row[f"{lead}/high"] + 1e-9
-    assert "context_gain/image/nll/p" in baseline and outcome.finding[1].startswith(
+    assert "context_gain/image/nll/p" in baseline and outcome.finding[0].startswith(
         "The intervention"
     )
 
@@ -108,19 +105,3 @@ def test_numbers_are_tags_only_where_there_are_people(tmp_path, has_people, tags
         (tmp_path / name).write_bytes(contents)
     vocabulary = deconfound.load_model(tmp_path / "model").trained.generator.vocabulary
     assert (vocabulary.token(7) in vocabulary.encode(["7 dogs"])[0]) == are_tags
-
-
-def test_against_a_bias_model_the_generator_leaves_out_what_one_input_gives_away(tmp_path):
-    job = tiny_job(tmp_path, train=120, test=0)
-    for split in ("train", "val"):
-        rewrite(
-            tmp_path / f"data/{split}_annots.json",
-            lambda r: r | {"before": ["drop the ball"], "intent": [], "after": []},
-        )
-    changes = {"ddnet.routing": "none", "ddnet.against_bias": True, "evaluate.baseline": True}
-    outcome = outcome_of(
-        job, changes | {"train.epochs": 8, "bias.epochs": 10, "bias.learning_rate": 1e-2}
-    )
-    last = {point.phase: point.metrics for point in outcome.record.points}
-    assert last["ddnet"]["train_loss"] < 0.05 and last["baseline"]["holdout_loss"] < 0.1
-    assert last["ddnet"]["holdout_loss"] > 5 * last["baseline"]["holdout_loss"]

@@ -80,7 +80,7 @@ def test_two_workers_on_ray_train_and_generate_and_log_to_mlflow(tmp_path, store
         logged[f"routes/reference/{m}"] for m in ("image", "event", "place")
     ) == pytest.approx(1)
     assert len(store.list_artifacts(result.run_id, "confounders")) == 3
-    curve = store.get_metric_history(result.run_id, "ddnet/holdout_loss")
+    curve = store.get_metric_history(result.run_id, "by_epoch/ddnet/holdout_loss")
     assert logged["holdout_loss"] < max(point.value for point in curve)
 
     # The same model writes the same sentences in this process, with no Ray.

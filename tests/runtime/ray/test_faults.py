@@ -215,6 +215,6 @@ def test_training_goes_on_while_the_mlflow_server_is_away(tmp_path, tiny, store,
         assert process.returncode == 0, output
         run_id = json.loads((tmp_path / "out/metrics.json").read_text())["run_id"]
         assert client.get_run(run_id).info.status == "FINISHED"
-        assert {m.step for m in client.get_metric_history(run_id, "dc/holdout_loss")} == set(
-            range(31)
-        )
+        assert {
+            m.step for m in client.get_metric_history(run_id, "by_epoch/dc/holdout_loss")
+        } == set(range(31))

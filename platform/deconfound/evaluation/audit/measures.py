@@ -17,10 +17,10 @@ from deconfound.data.formats.official import (
     rotation_sets,
 )
 from deconfound.data.questions import LETTERS, Question
-from deconfound.evaluation.audit.picks import Picks
 from deconfound.evaluation.audit.shortcuts import Shortcuts
 from deconfound.evaluation.audit.text_model import Labelled
 from deconfound.evaluation.choices import calibration_error, flat_estimate
+from deconfound.evaluation.picks import Picks
 from deconfound.evaluation.statistics import Bootstrap, Estimate
 
 SHORTCUTS = "shortcuts"

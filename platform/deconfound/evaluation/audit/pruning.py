@@ -14,9 +14,9 @@ from scipy.optimize import brentq
 
 from deconfound.data.questions import Question
 from deconfound.evaluation.audit.cues import joined_cues
-from deconfound.evaluation.audit.picks import Picks
 from deconfound.evaluation.audit.text_model import Labelled, as_logp, fitted_scores, held_out
 from deconfound.evaluation.choices import chosen_shares
+from deconfound.evaluation.picks import Picks
 
 _JUDGE_FOLDS = 4
 """One group in so many trains the judge, and no model that chooses."""

@@ -2,8 +2,8 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
-import numpy as np
 import pyarrow as pa
 
 from deconfound.data.questions import LETTERS, Question
@@ -11,14 +11,16 @@ from deconfound.data.tables.writing import as_table
 from deconfound.evaluation.audit import QUESTIONS
 from deconfound.evaluation.audit.cues import CUES
 from deconfound.evaluation.audit.measures import SHORTCUTS, Evidence
-from deconfound.evaluation.choices_report import CONDITIONS
-from deconfound.evaluation.report import Example, Section
+from deconfound.evaluation.explorer import Previews, explorer_section
+from deconfound.evaluation.glossary import CONDITIONS, METRICS, in_plain_words
+from deconfound.evaluation.report import Bar, Chart, Section
 from deconfound.evaluation.table import Cells, Rows, shown, with_interval
 
 _LEGEND = (
-    "Figures are in percent, with 95% intervals from resampling whole groups. A difference whose "
-    "interval holds 0 is within noise. nll is the negative log-likelihood of the right answer."
+    "Brackets hold 95% intervals from resampling whole groups, such as videos; a difference whose "
+    "interval holds 0 is within noise."
 )
+_TEXT_MODEL = "A model of the text alone"
 _SHOWN_TO = {
     "raw": "its own context",
     **CONDITIONS,
@@ -41,13 +43,23 @@ _MEASURES = {
     "gain_from_frames": "accuracy less that with one frame",
     "calibration_error": "mean gap between confidence and accuracy",
 }
-_EXAMPLES, _UNREAD_IN_NOTES, _UNREAD_IN_REPORT = 3, 2, 20
+_UNREAD_IN_NOTES, _UNREAD_IN_REPORT = 2, 20
 _REPLY_CHARACTERS = 80
 
 
-def opening(questions: int, rows: Rows) -> Section:
-    """Returns the report's first table."""
-    return Section(f"Results on {questions:,} questions", [_LEGEND], condition_table(rows))
+def chart(rows: Rows, chance: float) -> Chart | None:
+    """Shows the model's accuracy with and without its context, beside the text-only model's."""
+    labels = {"raw": "With its context", "blind": "With no context", SHORTCUTS: _TEXT_MODEL}
+    bars = [
+        Bar.of(text, rows[r], "accuracy", r != "raw") for r, text in labels.items() if r in rows
+    ]
+    return (
+        Chart("Accuracy, % (higher is better)", bars, Bar("chance", 100 * chance)) if bars else None
+    )
+
+
+def _label(row: str) -> str:
+    return _TEXT_MODEL if row == SHORTCUTS else f"With {_SHOWN_TO[row]}"
 
 
 def condition_table(rows: Rows) -> Cells:
@@ -95,23 +107,28 @@ def unread_notes(questions: Sequence[Question]) -> list[str]:
     ]
 
 
-def sections(evidence: Evidence, rows: Rows) -> list[Section]:
-    """Returns the report's parts after its first table."""
+def sections(evidence: Evidence, rows: Rows, explorer: Section) -> list[Section]:
+    """Returns the report's details."""
     sizes = {name: len(members) for name, members in evidence.categories.items()}
     unread = [
         [side, text, str(count)]
         for side, counts in unread_replies(evidence.questions).items()
         for text, count in counts.most_common(_UNREAD_IN_REPORT)
     ]
-    gains = [
-        m for m in _MEASURES if any(f"type/{name}/{m}" in rows.get("raw", {}) for name in sizes)
-    ]
+    gains = ["context_gain"] if rows.get("raw", {}).get("context_gain") is not None else []
     by_category = [("raw", "accuracy"), ("blind", "accuracy"), *(("raw", m) for m in gains)]
-    found = [
-        Section("Measures of the model", (), measure_table(rows)),
+    header, *conditions = condition_table(rows)
+    results = [["shown", *header[2:]], *([_label(row), *rest] for row, _, *rest in conditions)]
+    measures = [[METRICS[name], value, text] for name, value, text in measure_table(rows)[1:]]
+    first = [
+        Section("Results", [_LEGEND], in_plain_words(results), stressed=_label("raw")),
+        Section("Measures of the model", (), [["Measure", "Value", "Meaning"], *measures]),
         Section(
             "By category", (), _category_table(rows, sizes, by_category) if "raw" in rows else []
         ),
+    ]
+    rest = [
+        *_shortcut_sections(evidence, rows, sizes),
         Section(
             "Letter preference",
             ["The preference is how much more often a letter is chosen than right, in points."],
@@ -119,19 +136,20 @@ def sections(evidence: Evidence, rows: Rows) -> list[Section]:
         ),
         Section(
             "Replies that name no option",
-            [f"They count as wrong. {QUESTIONS} has each in full."],
-            [["run", "the reply begins", "count"], *unread],
+            [f"They count as wrong. `{QUESTIONS}` has each in full."],
+            [["Run", "The reply begins", "Count"], *unread],
         ),
-        *_shortcut_sections(evidence, rows, sizes),
     ]
-    return [s for s in found if len(s.table or ()) > 1] + _example_sections(evidence)
+    found = [*first, explorer, *(replace(section, is_folded=True) for section in rest)]
+    return [section for section in found if section.explorer or len(section.table or ()) > 1]
 
 
 def _category_table(
     rows: Rows, sizes: Mapping[str, int], columns: Sequence[tuple[str, str]]
 ) -> Cells:
     columns = [(row, metric) for row, metric in columns if row in rows]
-    lines = [["category", "questions", *(r if r == "blind" else m for r, m in columns)]]
+    names = ("With no context\naccuracy, %" if r == "blind" else METRICS[m] for r, m in columns)
+    lines = [["Category", "Questions", *names]]
     for name, size in sizes.items():
         prefix = f"type/{name}/"
         own = {
@@ -150,9 +168,13 @@ def _letter_table(rows: Rows) -> Cells:
     sides = [row for row in ("raw", "blind") if row in rows]
     lines = [
         [
-            "letter",
-            "right",
-            *(f"{row}: {what}" for row in sides for what in ("chosen", "preference")),
+            "Letter",
+            "Times right",
+            *(
+                f"{what}, {_label(row).lower()}"
+                for row in sides
+                for what in ("Chosen", "Preference")
+            ),
         ]
     ]
     for letter in (x for x in LETTERS if sides and f"count/label/{x}" in rows[sides[0]]):
@@ -167,8 +189,8 @@ def _shortcut_sections(evidence: Evidence, rows: Rows, sizes: Mapping[str, int])
     if not evidence.shortcuts:
         return []
     own = rows[SHORTCUTS]
-    cues = [["all", "every cue together", with_interval("vs_chance", own)]]
-    cues += [[cue, text, with_interval(f"vs_chance_by/{cue}", own)] for cue, text in CUES.items()]
+    cues = [["every cue together", with_interval("vs_chance", own)]]
+    cues += [[text, with_interval(f"vs_chance_by/{cue}", own)] for cue, text in CUES.items()]
     words = [
         [word.word, str(word.offered), shown("", word.right), shown("", word.chance)]
         for word in evidence.shortcuts.words
@@ -179,49 +201,34 @@ def _shortcut_sections(evidence: Evidence, rows: Rows, sizes: Mapping[str, int])
         Section(
             "Cues that give answers away",
             ["Each is the lead over chance of a model of the text, on groups it never saw."],
-            [["cue", "reads", "vs_chance"], *cues],
+            [["Cue", METRICS["vs_chance"]], *cues],
         ),
         Section(
             "Words that give answers away",
             (),
-            [["word", "options with it", "right", "chance"], *words],
+            [["Word", "Options with it", "Right\n%", "Chance\n%"], *words],
         ),
         Section(
             "Shortcuts by category, worst first",
-            ["score is the mean probability that the text-only model gives the right option."],
+            ["The score is the mean probability that the text-only model gives the right option."],
             _category_table(rows, worst, columns),
         ),
     ]
 
 
-def _example_sections(evidence: Evidence) -> list[Section]:
-    """Shows the first answers that the context fixed and broke, and the easiest questions."""
-    picks, labels, chosen = evidence.picks, evidence.data.labels, {}
-    sides = {row: picks[row].shares for row in ("raw", "blind") if row in picks}
-    if len(sides) == 2:
-        gain = picks["raw"].credit(labels) - picks["blind"].credit(labels)
-        for verb, members in (("fixed", gain > 0), ("broke", gain < 0)):
-            title = f"The first of the {members.sum():,} answers that the context {verb}"
-            chosen[title] = np.flatnonzero(members)
-    if evidence.shortcuts:
-        sides[SHORTCUTS] = evidence.shortcuts.together.shares
-        chosen["The questions with the highest shortcut scores"] = np.argsort(
-            -evidence.shortcuts.scores
-        )
-
-    def example(i: int) -> Example:
-        question = evidence.questions[i]
-        table = [["option", "chosen by"]]
-        for j, option in enumerate(question.options):
-            pickers = ", ".join(row for row, shares in sides.items() if shares[i, j])
-            table.append([f"{LETTERS[j]}. {option}{' (right)' * (j == question.answer)}", pickers])
-        return Example(question.text, table, text=f"id {question.id}")
-
-    return [
-        Section(title, examples=list(map(example, members[:_EXAMPLES].tolist())))
-        for title, members in chosen.items()
-        if len(members)
-    ]
+def audit_explorer(
+    evidence: Evidence, shown: Sequence[Question], previews: Previews | None
+) -> Section:
+    """Returns the explorer of the questions as they were `shown`, with every condition's answer."""
+    picks, labels, shortcuts = dict(evidence.picks), evidence.data.labels, evidence.shortcuts
+    changes = {}
+    if picks.keys() >= {"raw", "blind"}:
+        changes["the context"] = picks["raw"].credit(labels) - picks["blind"].credit(labels)
+    picks |= {SHORTCUTS: shortcuts.together} if shortcuts else {}
+    answers = {_label(row): own for row, own in picks.items()}
+    return explorer_section(
+        shown, answers, changes, shortcuts.scores if shortcuts else None, previews
+    )
 
 
 def questions_table(evidence: Evidence) -> pa.Table:

@@ -10,8 +10,8 @@ from scipy.special import ndtri
 
 from deconfound.data.questions import Question
 from deconfound.evaluation.audit.cues import Words, cue_features
-from deconfound.evaluation.audit.picks import Picks
 from deconfound.evaluation.audit.text_model import MOST_TRAINING_QUESTIONS, Labelled, held_out
+from deconfound.evaluation.picks import Picks
 
 _FEWEST_GROUPS = 10
 _SHOWN_WORDS = 10

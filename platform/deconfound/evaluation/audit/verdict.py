@@ -17,7 +17,7 @@ _POWER = 1.43
 """A gain of this many half-widths of a 95% interval is detected four times in five."""
 _UNSEEN_GROUPS, _FEWEST_GROUPS = 3, 6
 """What no group showed may still hold in 3 groups' worth, and a sign test needs 6 to agree."""
-_HOW_TO_RUN_BLIND = (
+HOW_TO_RUN_BLIND = (
     "Run the same model on the same questions without their media, and add `--blind FILE`. In "
     "lmms-eval, copy the task's YAML, set its doc_to_visual to a function that returns [], and run "
     "it with --include_path and --log_samples. In VLMEvalKit, keep only the items of type text in "
@@ -58,7 +58,7 @@ def in_words(verdict: Verdict, rows: Rows, questions: int, groups: int) -> list[
         model = [f"No model was audited, only the {size}."]
     elif not (gain := estimate_of(rows["raw"], "context_gain")):
         accuracy = f"The model gets {rows['raw']['accuracy']:.2%} of {size} right."
-        model = [f"{verdict.headline} {accuracy}", _HOW_TO_RUN_BLIND]
+        model = [f"{verdict.headline} {accuracy}", HOW_TO_RUN_BLIND]
     else:
         model = [
             f"{verdict.headline} Accuracy is {rows['raw']['accuracy']:.2%} with the context and "

@@ -16,11 +16,11 @@ from deconfound.data.questions import LETTERS, Question, Reply
 from deconfound.errors import InputError
 from deconfound.evaluation.audit import QUESTIONS, report
 from deconfound.evaluation.audit.measures import Evidence, measure
-from deconfound.evaluation.audit.picks import Picks, picks_in_files
 from deconfound.evaluation.audit.shortcuts import find_shortcuts
 from deconfound.evaluation.audit.text_model import Labelled
-from deconfound.evaluation.audit.verdict import in_words, judge
+from deconfound.evaluation.audit.verdict import HOW_TO_RUN_BLIND, in_words, judge
 from deconfound.evaluation.choices import estimate_of
+from deconfound.evaluation.picks import Picks, picks_in_files
 from deconfound.evaluation.table_files import parquet_bytes
 from deconfound.pipelines.choices.plan import (
     ChoiceJob,
@@ -30,6 +30,7 @@ from deconfound.pipelines.choices.plan import (
     plan_scoring,
     read_data,
 )
+from deconfound.pipelines.choices.previews import stored_previews
 from deconfound.pipelines.choices.results import LEFT_OUT, left_out_file
 from deconfound.pipelines.choices.scores import ScoreTable, score_beside, score_conditions
 from deconfound.pipelines.choices.tuning import with_saved_adapter
@@ -117,8 +118,10 @@ def check_scorable(scoring: ScoringPlan, errors: Sequence[str]) -> None:
 def run_audit(plan: AuditPlan, engine: Engine) -> Outcome:
     """Gathers the model's answers and the text's shortcuts, and measures both."""
     questions, notes, files = plan.questions, list[str](), dict[str, bytes]()
+    shown, previews = questions, None
     if plan.scoring:
-        questions, picks, notes, files = _scored(plan, plan.scoring, engine)
+        questions, shown, picks, notes, files = _scored(plan, plan.scoring, engine)
+        previews = stored_previews(plan.scoring, engine.workspace)
     else:
         picks = picks_in_files(questions)
     data, official = Labelled.of(questions), FORMATS[plan.job.data.format].official
@@ -141,8 +144,10 @@ def run_audit(plan: AuditPlan, engine: Engine) -> Outcome:
         files | {QUESTIONS: parquet_bytes(report.questions_table(evidence))},
         plan.notes + notes + report.unread_notes(questions),
         in_words(verdict, rows, len(questions), groups),
-        sections=report.sections(evidence, rows),
-        opening=report.opening(len(questions), rows),
+        sections=report.sections(evidence, rows, report.audit_explorer(evidence, shown, previews)),
+        verdict=verdict.headline if "raw" in rows else "No model was audited, only the questions.",
+        chart=report.chart(rows, float(np.mean(1 / data.counts))),
+        gaps=[HOW_TO_RUN_BLIND] if "raw" in rows and "blind" not in rows else [],
         facts={
             "uses_context": verdict.uses_context,
             "groups": groups,
@@ -153,8 +158,10 @@ def run_audit(plan: AuditPlan, engine: Engine) -> Outcome:
 
 def _scored(
     plan: AuditPlan, scoring: ScoringPlan, engine: Engine
-) -> tuple[list[Question], dict[str, Picks], list[str], dict[str, bytes]]:
-    """Returns the questions that were scored, each row's picks, notes and a list of the rest."""
+) -> tuple[list[Question], list[Question], dict[str, Picks], list[str], dict[str, bytes]]:
+    """Returns the questions that were scored, the same as the model was shown them, each row's
+    picks, notes and a list of the rest.
+    """
 
     def ahead(usable: list[Question]) -> list[Request]:
         draws = {
@@ -180,7 +187,7 @@ def _scored(
         for i, question in enumerate(plan.questions)
         if not table.errors[i]
     ]
-    return questions, picks, table.notes + extra.notes, left_out_file(table)
+    return questions, usable.questions, picks, table.notes + extra.notes, left_out_file(table)
 
 
 def _with_answers(question: Question, table: ScoreTable, row: int) -> Question:

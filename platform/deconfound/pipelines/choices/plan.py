@@ -1,13 +1,14 @@
 """Reads a multiple-choice job's data and pins its scorer, so that faults show before any work."""
 
 import os
+import posixpath
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from itertools import compress
 from pathlib import PurePosixPath
-from typing import Annotated, Self
+from typing import Annotated, Self, override
 
 from pydantic import AfterValidator, ValidationInfo, model_validator
 
@@ -79,6 +80,21 @@ class ChoiceJob(Job):
             key = "lora" if self.scorer.lora else "crema"
             raise ValueError(f"data.folds does not go with scorer.{key}; remove one")
         return self
+
+    @property
+    @override
+    def subject(self) -> str:
+        return self.scorer.model if self.scorer else "not named in the result files"
+
+    @property
+    @override
+    def source(self) -> str:
+        data = self.data
+        if data.format != "table":
+            return data.format
+        listed = (own if isinstance(own, list) else [own] for own in (data.train, data.val) if own)
+        files = [posixpath.basename(file) for own in listed for file in own]
+        return ", ".join(files[:2]) + f" and {len(files) - 2} more" * (len(files) > 2) or "a table"
 
     @property
     def own_module(self) -> str | None:
@@ -364,7 +380,11 @@ def _logit_notes(questions: Sequence[Question]) -> list[str]:
                 f"{question.split} question {question.id} has no `{column}`. Give it in every "
                 "row, or set scorer.model."
             )
-    return [] if has_blind else ["The file has no `logits_blind`, so the prior is uniform."]
+    return (
+        []
+        if has_blind
+        else ["The file has no `logits_blind`, so the model's language prior is unknown."]
+    )
 
 
 def check_conditions(

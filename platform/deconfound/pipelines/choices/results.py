@@ -3,17 +3,19 @@
 import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from statistics import fmean
 from typing import Literal
 
 import numpy as np
 
-from deconfound.data.questions import Question
+from deconfound.data.questions import Context, Question
 from deconfound.evaluation import choices_report as report
 from deconfound.evaluation import shortcuts
 from deconfound.evaluation.abstention import answer_sets
 from deconfound.evaluation.choices import Answers, Truth, measure
 from deconfound.evaluation.choices_compare import EXAMPLES, by_example
-from deconfound.evaluation.finding import finding
+from deconfound.evaluation.explorer import Previews
+from deconfound.evaluation.finding import bias_verdict, finding
 from deconfound.evaluation.report import Section
 from deconfound.evaluation.table_files import as_csv, parquet_bytes
 from deconfound.pipelines.choices.scores import ConditionScores, ScoreTable
@@ -35,7 +37,7 @@ class ResultRow:
     """One line of the table of results."""
 
     meaning: str
-    """What the report's legend says of it."""
+    """What the report says under its name."""
     rule: Rule | None
     """None if the row needs scores that the job does not have."""
     conditions: Literal["all", "with_a_context", "none"] = "all"
@@ -64,10 +66,11 @@ def evaluate(
     result: str = "raw",
     sections: Sequence[Section] = (),
     weights: np.ndarray | None = None,
+    previews: Previews | None = None,
 ) -> Outcome:
     """Measures the model's rows and those `added` on a table's questions.
 
-    The row `result` gives the predictions. `sections` go between the audit and the examples.
+    The row `result` gives the predictions. `sections` come last in the report.
     With `weights`, the rows also get a balanced accuracy.
     """
     rows, questions = model_rows(table) | dict(added or {}), table.questions
@@ -76,24 +79,28 @@ def evaluate(
     final = answers[result]
     assert final
     files = {PREDICTIONS: predictions_file(questions, np.exp(final.logp), final.sets)}
-    metrics: dict[str, dict[str, float | None]] = {n: {"accuracy": None, "nll": None} for n in rows}
-    if questions[0].answer is not None:
-        labels = np.array([question.answer for question in questions])
-        groups, categories = [q.group for q in questions], [q.category for q in questions]
-        truth = Truth(labels, groups, categories, weights)
-        metrics = measure(answers, truth)
-        files[EXAMPLES] = parquet_bytes(by_example(questions, answers, truth))
-        changes = (
-            [] if result == "raw" else report.example_sections(questions, table.full, final.logp)
-        )
-        sections = [
-            *([] if weights is None else [report.balance_section(metrics, table.has_blind)]),
-            *report.abstention_sections(metrics, answers, truth),
-            *report.audit_sections(metrics, answers, questions, result),
-            *sections,
-            *changes,
-        ]
     is_swapped = "other_context" in extra.conditions
+    if questions[0].answer is None:
+        nothing: dict[str, dict[str, float | None]] = {
+            n: {"accuracy": None, "nll": None} for n in rows
+        }
+        said = finding(nothing, is_swapped, result)
+        return Outcome(
+            len(questions),
+            nothing,
+            result,
+            Record(),
+            files,
+            report.tie_notes(answers),
+            said,
+            list(sections),
+        )
+    labels = np.array([question.answer for question in questions])
+    truth = Truth(labels, [q.group for q in questions], [q.category for q in questions], weights)
+    metrics, chance = measure(answers, truth), fmean(1 / len(q.options) for q in questions)
+    files[EXAMPLES] = parquet_bytes(by_example(questions, answers, truth))
+    meanings = {name: row.meaning for name, row in rows.items()}
+    verdict = bias_verdict(metrics, chance, len(set(truth.groups)))
     return Outcome(
         len(questions),
         metrics,
@@ -101,9 +108,20 @@ def evaluate(
         Record(),
         files,
         report.tie_notes(answers),
-        finding(metrics, is_swapped, result),
-        report.legend({name: row.meaning for name, row in rows.items()}, is_swapped),
-        list(sections),
+        [verdict, *finding(metrics, is_swapped, result)],
+        [
+            *report.result_sections(metrics, meanings, result, is_swapped),
+            *report.audit_sections(metrics, answers, questions, result),
+            report.run_explorer(questions, answers, truth, result, previews),
+            *([] if weights is None else [report.balance_section(metrics, table.has_blind)]),
+            *report.abstention_sections(metrics, answers, truth),
+            *sections,
+        ],
+        verdict=verdict,
+        chart=report.accuracy_chart(metrics, result, chance),
+        gaps=report.gaps(
+            table.has_blind, is_swapped, any(q.context != Context() for q in questions)
+        ),
     )
 
 

@@ -126,13 +126,18 @@ DCVC = Method(
         ("evaluate", "draws"),
         ("evaluate", "seed"),
         *(("scorer", key) for key in _SCORER_KEYS_SINCE_FORMAT_1),
-        *((section, None) for section in ("transfer", "t5_multimodal", "mmtc", "swept")),
+        *(
+            (section, None)
+            for section in ("transfer", "t5_multimodal", "mmtc", "swept", "description")
+        ),
     ),
+    result=("dcvc", "accuracy"),
     measure_shared=measure_shared,
     official_scores={name: layout.score for name, layout in FORMATS.items() if layout.score},
     model_file=DESCRIPTION,
     load_model=predict.load_model,
     predict_frame=predict.predict_frame,
+    interface=predict.INTERFACE,
     prediction_formats=[
         predict.PLAIN,
         *(name for name, layout in FORMATS.items() if layout.submission),

@@ -59,6 +59,13 @@ class DcvcJob(ChoiceJob):
         return {row: own for row in _SYSTEMS if (own := getattr(self, row))}
 
     @override
+    def ignores(self, key: str) -> bool:
+        if key == "calibrator.temperature":
+            return not self.calibrator.reads_probabilities
+        is_off = not (self.vcda.rounds and self.vcda.count)
+        return is_off and key.startswith("vcda.") and key not in ("vcda.rounds", "vcda.count")
+
+    @override
     def for_sweep(self, keys: Collection[str]) -> Self:
         sections = {key.partition(".")[0] for key in keys} - {"seed"}
         if not sections & set(_SYSTEMS):

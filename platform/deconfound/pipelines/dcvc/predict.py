@@ -22,7 +22,7 @@ from deconfound.pipelines.choices.scores import ScoreTable, score
 from deconfound.pipelines.choices.tuning import with_saved_adapter
 from deconfound.pipelines.dcvc.plan import DcvcJob
 from deconfound.pipelines.job import changed
-from deconfound.pipelines.method import PredictionRequest, Predictions
+from deconfound.pipelines.method import Interface, PredictionRequest, Predictions, column
 from deconfound.runtime import gpu
 from deconfound.runtime.engine import Engine
 
@@ -32,6 +32,25 @@ if TYPE_CHECKING:
 PLAIN = "jsonl"
 """The format of predictions that is no benchmark's."""
 _FEW_QUESTIONS = 20
+INTERFACE = Interface(
+    [
+        column("question", "string"),
+        column("options", "string", is_list=True),
+        column("logits_full", "double", is_list=True),
+        column("logits_blind", "double", is_list=True, required=False),
+    ],
+    [
+        column(f"{row}{name}", kind, is_list=kind == "double", required=not row)
+        for row in ("", "deconfounded_")
+        for name, kind in (("prediction", "long"), ("probabilities", "double"))
+    ],
+    {
+        "question": "What color is the sun?",
+        "options": ["red", "yellow"],
+        "logits_full": [0.9, 0.2],
+        "logits_blind": [0.1, 0.9],
+    },
+)
 
 
 def load_model(folder: str, gpus: float | None = None) -> Calibrator:

@@ -169,26 +169,30 @@ def _round_record(
 def separation_section(trained: Trained) -> Section:
     """Shows the evidence head, before and after each VCDA round, and what `dcvc` became."""
     assert trained.separation
-    table = [["VCDA round", "virtual samples", "weight of the scores", "of the blind scores"]]
-    table[0] += ["holdout nll with the prior", ""]
+    table = [
+        ["Augmentation round", "Virtual samples", "Weight of the scores", "Of the blind scores"]
+    ]
+    table[0] += ["Holdout log loss, with the prior", ""]
     for number, fit in enumerate(trained.separation.fits):
         weights = [f"{weight:+.3f}" for weight in (fit.head.full_weight, fit.head.blind_weight)]
         mark = "chosen" if fit is trained.separation.chosen else ""
         nll = shown("nll", fit.holdout["nll"])
         table.append([str(number or "none"), str(fit.virtual_samples), *weights, nll, mark])
-    became = "evidence plus prior" if trained.is_recombined else f"the phase {trained.chosen.name}"
+    is_first = trained.chosen is trained.phases[0]
+    became = f"the calibrator {'before' if is_first else 'after'} augmentation"
+    became = "evidence plus prior" if trained.is_recombined else became
     text = (
         "The evidence head weighs the model's log-probabilities with and without its context. The "
         "nearer the two weights come to cancelling, the more of the model's answer was prior. "
-        f"The row dcvc is {became}."
+        f"The calibrated model is {became}."
     )
-    return Section("Evidence and prior", [text], table)
+    return Section("Evidence and prior", [text], table, is_folded=True)
 
 
 def rounds_section(rounds: Sequence[Record]) -> Section:
     """Shows what each VCDA round kept, and what that did on the holdout."""
-    table = [["round", "generated", "flipped", "kept", "filter's training accuracy"]]
-    table[0] += ["holdout accuracy", "holdout nll"]
+    table = [["Round", "Generated", "Flipped", "Kept", "Filter's training accuracy\n%"]]
+    table[0] += ["Holdout accuracy\n%", "Holdout log loss"]
     for number, metrics in enumerate((record.metrics for record in rounds), 1):
         counts = [str(metrics[name]) for name in ("generated", "flipped", "kept")]
         changes = [
@@ -203,5 +207,6 @@ def rounds_section(rounds: Sequence[Record]) -> Section:
         "the calibrator then confidently changes, and trains again with them. A filter that has "
         "memorised its training labels flips little."
     )
-    figures = [Figure(record.name, record.files[CONFIDENCE_PLOT]) for record in rounds]
-    return Section("VCDA rounds", [text], table, figures)
+    alt = "A histogram of how sure the filter was of each flipped sample, and which were kept"
+    figures = [Figure(record.name, record.files[CONFIDENCE_PLOT], alt) for record in rounds]
+    return Section("Augmentation (VCDA)", [text], table, figures, is_folded=True)

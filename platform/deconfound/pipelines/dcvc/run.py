@@ -14,9 +14,10 @@ from deconfound.evaluation.abstention import answer_sets
 from deconfound.evaluation.balance import balancing_weights
 from deconfound.evaluation.choices_compare import EXAMPLES
 from deconfound.evaluation.choices_report import shortcut_section
+from deconfound.evaluation.explorer import Previews
 from deconfound.evaluation.report import Section
-from deconfound.evaluation.table import cells
 from deconfound.pipelines.choices.plan import check_usable
+from deconfound.pipelines.choices.previews import stored_previews
 from deconfound.pipelines.choices.results import (
     LEFT_OUT,
     PREDICTIONS,
@@ -78,7 +79,14 @@ def run(plan: DcvcPlan, engine: Engine) -> Outcome:
         found = measure_shortcuts(workspace, train.questions, val.questions)
         record.metrics |= {f"shortcuts/{name}": value for name, value in found.items()}
         sections.insert(0, shortcut_section(found))
-    outcome = _measure(val, decisions["val"], extra, sections, systems=systems)
+    outcome = _measure(
+        val,
+        decisions["val"],
+        extra,
+        sections,
+        systems=systems,
+        previews=stored_previews(scoring, workspace),
+    )
     profile = Profile.of(train.questions, train.full)
     notes = outcome.notes + scoring.notes + table.notes + extra.notes + lacking + _fold_notes(plan)
     for name, own in unseen.items():
@@ -152,12 +160,13 @@ def _measure(
     sections: Sequence[Section] = (),
     shortcuts: Sequence[np.ndarray] = (),
     systems: Mapping[str, ResultRow] | None = None,
+    previews: Previews | None = None,
 ) -> Outcome:
     rows, weights = added_rows(decisions, table, extra.shifts, systems or {}), None
     if table.questions[0].answer is not None:
         labels = np.array([question.answer for question in table.questions])
         weights = balancing_weights(unaided_answers(decisions, table), labels, shortcuts)
-    outcome = evaluate(table, extra, rows, "dcvc", sections, weights)
+    outcome = evaluate(table, extra, rows, "dcvc", sections, weights, previews)
     outcome.files[_DECONFOUNDED] = _predictions(table, decisions, "deconfounded")
     return outcome
 
@@ -180,5 +189,8 @@ def _with_transfers(
         transfer[name] = Transfer(own.examples, own.rows, own.finding)
         files |= {f"{folder}/{file}": data for file, data in own.files.items()}
         title = f"On {name}: {own.examples} examples from data that was not trained on"
-        sections.append(Section(title, own.finding, cells(own.rows)))
-    return replace(outcome, transfer=transfer, files=files, sections=sections + outcome.sections)
+        sections += (
+            [replace(own.sections[0], title=title, text=own.finding)] if own.sections else []
+        )
+    sections = [*outcome.sections[:1], *sections, *outcome.sections[1:]]
+    return replace(outcome, transfer=transfer, files=files, sections=sections)

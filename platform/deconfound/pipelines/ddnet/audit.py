@@ -48,6 +48,10 @@ def _measure(plan: DdnetPlan, model: StoredModel, engine: Engine) -> Outcome:
     val = usable_events(plan, engine, ["val"])["val"]
     found = gather_evidence(plan, {"ddnet": model}, val, None, engine)
     uses = verdict.uses_context(found.rows["ddnet"], found.groups)
+    name, said = (
+        verdict.name_of(plan.job.ddnet),
+        verdict.on_context(found.rows["ddnet"], found.groups),
+    )
     return Outcome(
         len(val.events),
         found.rows,
@@ -55,10 +59,14 @@ def _measure(plan: DdnetPlan, model: StoredModel, engine: Engine) -> Outcome:
         Record(metrics={} if uses is None else {"uses_context": uses}),
         generation_files(plan, found, val.events) | {EVENTS: parquet_bytes(found.by_event)},
         found.notes + val.notes,
-        verdict.on_context(found.rows["ddnet"], found.groups),
-        report.LEGEND,
-        verdict.sections(found.rows)
-        + report.relations_section(found.rows)
-        + report.examples_section(plan.pictures, val.events, found.written),
+        said,
+        [
+            report.results_section(found.rows, name),
+            *verdict.sections(found.rows),
+            *report.examples_section(plan.pictures, val.events, found.written),
+            *report.relations_section(found.rows),
+        ],
+        said[0],
+        verdict.chart(found.rows, name),
         facts={"uses_context": uses, "groups": found.groups},
     )

@@ -22,7 +22,7 @@ from deconfound.evaluation.captions_audit import CoOccurrence
 from deconfound.evaluation.captions_files import GENERATIONS, REFERENCES
 from deconfound.evaluation.choices import flat_estimate
 from deconfound.evaluation.pseudovalues import of_mean
-from deconfound.evaluation.statistics import Bootstrap
+from deconfound.evaluation.statistics import Bootstrap, Estimate
 from deconfound.pipelines.ddnet.generation import StoredModel, generate, likelihoods, rank
 from deconfound.pipelines.ddnet.measures import measure
 from deconfound.pipelines.ddnet.plan import DdnetPlan, modalities_of
@@ -115,17 +115,22 @@ def _estimates(
     """Returns a row's intervals, its paired tests against the baseline, and its context gains."""
     found: dict[str, float | None] = {}
     for metric, own in values[row].items():
-        estimate = bootstrap.estimate(own)
-        # Pseudo-values may lie below 0, where no metric does.
-        estimate = replace(estimate, low=estimate.low and max(0.0, estimate.low))
-        found |= flat_estimate(metric, estimate, is_tested=False)
+        found |= _level(metric, bootstrap.estimate(own))
         if row != "baseline" and metric in values.get("baseline", ()):
             lead = bootstrap.estimate(own - values["baseline"][metric])
             found |= flat_estimate(f"vs_baseline/{metric}", lead)
         for modality in swapped if metric in _WITH_A_GAIN else ():
-            gain = (own - values[f"{row}/{modality}"][metric]) * (-1 if metric == "nll" else 1)
+            other = values[f"{row}/{modality}"][metric]
+            found |= _level(f"given/{modality}/{metric}", bootstrap.estimate(other))
+            gain = other - own if metric == "nll" else own - other
             found |= flat_estimate(f"context_gain/{modality}/{metric}", bootstrap.estimate(gain))
     return found
+
+
+def _level(name: str, estimate: Estimate) -> dict[str, float | None]:
+    """Pseudo-values may lie below 0, where no metric does."""
+    bounded = replace(estimate, low=estimate.low and max(0.0, estimate.low))
+    return flat_estimate(name, bounded, is_tested=False)
 
 
 def generation_files(plan: DdnetPlan, found: Evidence, events: Sequence[Event]) -> dict[str, bytes]:

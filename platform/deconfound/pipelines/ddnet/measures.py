@@ -27,7 +27,7 @@ class Measures:
     audit: list[CoOccurrence]
 
 
-_MEASURES = Stage("measures", 3, Measures)
+_MEASURES = Stage("measures", 4, Measures)
 
 
 def measure(

@@ -57,7 +57,7 @@ regions: {model: microsoft/resnet-50, size: 128}
 bias: {layers: 2, width: 64, batch_size: 8, learning_rate: 3.0e-3, unseen: 0.3}
 ddnet: {backbone: distilbert/distilgpt2, routing: learned}
 train: {epochs: 1, batch_size: 4, learning_rate: 3.0e-4}
-evaluate: {ranked_events: 8}
+evaluate: {baseline: true, context_gain: true, ranked_events: 8}
 """
 
 
@@ -66,8 +66,7 @@ def run(plan: DdnetPlan, engine: Engine) -> Outcome:
     # Every image first, so that a fault in the validation split shows before the long training.
     job, usable = plan.job, usable_events(plan, engine, ["train"], ["val", "test"])
     val, test, regions = usable["val"].events, usable["test"].events, usable["val"].regions
-    differs = job.ddnet.routing != "none" or job.ddnet.against_bias
-    rows = ["baseline"] * (job.evaluate.baseline and differs) + ["ddnet"]
+    rows = ["baseline"] * (job.evaluate.baseline and job.ddnet.routing != "none") + ["ddnet"]
     notes: list[str] = []
     trainings = train(plan, usable["train"], engine, rows, notes)
 
@@ -78,14 +77,28 @@ def run(plan: DdnetPlan, engine: Engine) -> Outcome:
     files |= {_TEST_GENERATIONS: as_json(generation_records(flat(on_test), test))} if test else {}
     files |= _model_files(plan, trainings["ddnet"])
     record = _record(trainings, found.written["ddnet"])
-    sections = verdict.sections(found.rows) + report.relations_section(found.rows)
-    sections += report.routes_section(record.metrics)
-    sections += report.audit_section(found.co_occurrences, rows)
-    sections += report.examples_section(plan.pictures, val, found.written)
-    notes = found.notes + notes + _notes(plan, trainings, usable)
-    finding = verdict.finding(job.ddnet, job.decoding.strategy, found.rows, found.groups)
+    files, record.files = files | record.files, {}
+    name, dictionaries = verdict.name_of(job.ddnet), trainings["ddnet"].read_dictionaries()
     return Outcome(
-        len(val), found.rows, "ddnet", record, files, notes, finding, report.LEGEND, sections
+        len(val),
+        found.rows,
+        "ddnet",
+        record,
+        files,
+        found.notes + notes + _notes(plan, trainings, usable),
+        verdict.finding(job.ddnet, job.decoding.strategy, found.rows, found.groups),
+        [
+            report.results_section(found.rows, name),
+            *verdict.sections(found.rows),
+            *report.audit_section(found.co_occurrences, rows),
+            *report.dictionaries_section({m: own.names for m, own in dictionaries.items()}),
+            *report.examples_section(plan.pictures, val, found.written),
+            *report.relations_section(found.rows),
+            *report.routes_section(record.metrics),
+        ],
+        verdict.headline(found.rows, name),
+        verdict.chart(found.rows, name),
+        verdict.gaps(found.rows, name),
     )
 
 
@@ -195,24 +208,26 @@ DDNET = Method(
     run=run,
     sample=sample_of,
     uses_java=True,
-    outputs=(*GENERATIONS.values(), REFERENCES, _TEST_GENERATIONS, "faults.csv"),
+    outputs=(*GENERATIONS.values(), REFERENCES, _TEST_GENERATIONS, "faults.csv", "confounders/"),
     audit_run=audit_run,
     keys_since_format_1=(
         ("ddnet", "tags"),
-        ("ddnet", "against_bias"),
         ("evaluate", "context_gain"),
         ("kmbart", None),
+        ("description", None),
     ),
     draw_demo=_draw_demo,
     fit=fit,
     extraction_sections=("data", "regions"),
     study_metrics=("val/ddnet/bleu2", "val/ddnet/cider"),
+    result=("ddnet", "cider"),
     measure_shared=measure_shared,
     comparison_notes=_comparison_notes,
     official_scores={"visualcomet": score_files},
     model_file=DESCRIPTION,
     load_model=predict.load_model,
     predict_frame=predict.predict_frame,
+    interface=predict.INTERFACE,
     prediction_formats=["visualcomet"],
     prediction_job=predict.prediction_job,
     predict=predict.predict,

@@ -9,11 +9,10 @@ import torch
 
 from deconfound.ddnet import confounders, saved
 from deconfound.ddnet.backbone import build_generator
-from deconfound.ddnet.bias import bias_model
 from deconfound.ddnet.examples import EncodedEvents
 from deconfound.ddnet.kmbart import PretrainingTasks
 from deconfound.ddnet.model import Generator
-from deconfound.ddnet.objective import AgainstBias, SentenceObjective
+from deconfound.ddnet.objective import SentenceObjective
 from deconfound.ddnet.routing import ONE_HOT, Policy, shares
 from deconfound.ddnet.settings import Modality
 from deconfound.ddnet.word_features import embed_words
@@ -23,14 +22,12 @@ from deconfound.pipelines.ddnet.training import (
     MODEL,
     DdnetTraining,
     TrainedGenerator,
-    bias_settings,
     pretraining_settings,
 )
 from deconfound.runtime import loop
 from deconfound.runtime.records import History
 from deconfound.runtime.stage import Files
 from deconfound.runtime.worker import Worker
-from deconfound.runtime.workspace import Entry
 
 _WEIGHTS = "weights.safetensors"
 
@@ -71,40 +68,6 @@ def _generator(training: DdnetTraining, entries: Mapping[Modality, torch.Tensor]
     return build_generator(training.backbone, job.ddnet.lengths, width, entries, job.seed, has_tags)
 
 
-def _store(model: Generator, entry: Entry, worker: Worker) -> None:
-    if worker.is_first:
-        entry.write(_WEIGHTS, safetensors.torch.save(saved.weights_of(model)))
-
-
-def _load(model: Generator, entry: Entry) -> None:
-    model.load_state_dict(safetensors.torch.load(entry.read(_WEIGHTS)), strict=False)
-
-
-def _prior(
-    training: DdnetTraining, generator: Generator, modality: Modality, worker: Worker
-) -> tuple[Generator, EncodedEvents]:
-    """Returns a frozen model of one modality with the generator's tokens, and what it reads."""
-    job, data, entry = training.job, training.data, training.priors[modality]
-    vocabulary, lengths = generator.vocabulary, job.ddnet.lengths
-    width = generator.feature_width if modality == "image" else 0
-    logits = len(generator.backbone.get_output_embeddings().weight)
-    model = bias_model(job.bias, vocabulary, lengths, width, job.seed, logits).to(worker.device)
-    events, holdout = (
-        EncodedEvents(part, vocabulary, lengths, data.regions, [modality])
-        for part in (data.events, data.holdout)
-    )
-
-    def compute() -> History:
-        task, name = SentenceObjective(model, events, holdout), f"bias_prior_{modality}"
-        history = loop.fit(task, bias_settings(job), worker, entry, phase=name, seed=job.seed)
-        _store(model, entry, worker)
-        return history
-
-    entry.once(compute, worker)
-    _load(model, entry)
-    return model.eval(), events
-
-
 def _pretrain(training: DdnetTraining, worker: Worker) -> History:
     job, own, settings = training.job, training.pretraining, training.job.kmbart
     assert own and settings
@@ -116,7 +79,8 @@ def _pretrain(training: DdnetTraining, worker: Worker) -> History:
     task.model.to(worker.device)
     train = pretraining_settings(job)
     history = loop.fit(task, train, worker, own.entry, phase="pretraining", seed=job.seed)
-    _store(model, own.entry, worker)
+    if worker.is_first:
+        own.entry.write(_WEIGHTS, safetensors.torch.save(saved.weights_of(model)))
     return history
 
 
@@ -133,17 +97,16 @@ def _fine_tune(
         routes = data.by_event(ONE_HOT[bias.read_routes()["routes"]])
     else:
         routes = policy.sentence_routes(data.events, data.regions)
-    objective = (AgainstBias if training.priors else SentenceObjective)(
+    objective = SentenceObjective(
         with_fast_layers(model).to(worker.device),
         EncodedEvents(data.events, model.vocabulary, lengths, data.regions),
         EncodedEvents(data.holdout, model.vocabulary, lengths, data.regions),
         routes,
         policy.sentence_routes(data.holdout, data.regions),
     )
-    if isinstance(objective, AgainstBias):
-        objective.priors = [_prior(training, model, name, worker) for name in training.priors]
     if training.pretraining:  # all but the intervention, and with the regions' centre
-        _load(model, training.pretraining.entry)
+        weights = safetensors.torch.load(training.pretraining.entry.read(_WEIGHTS))
+        model.load_state_dict(weights, strict=False)
     history = loop.fit(
         objective,
         job.train,

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
 from pathlib import PurePosixPath
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, override
 
 from pydantic import model_validator
 
@@ -55,6 +55,20 @@ class DdnetJob(Job):
     evaluate: EvaluateSettings = EvaluateSettings()
     kmbart: KmbartSettings | None = None
     """Pretrain as KM-BART does. `{}` takes the defaults."""
+
+    @property
+    @override
+    def subject(self) -> str:
+        return self.ddnet.backbone
+
+    @property
+    @override
+    def source(self) -> str:
+        return f"events in {posixpath.basename(self.data.root)}"
+
+    @override
+    def ignores(self, key: str) -> bool:
+        return key in ("ddnet.confounders", "ddnet.text_encoder") and self.ddnet.routing == "none"
 
     @model_validator(mode="after")
     def _one_source_of_boxes(self) -> Self:

@@ -28,7 +28,7 @@ from deconfound.pipelines.ddnet.plan import (
 )
 from deconfound.pipelines.ddnet.regions import usable_events
 from deconfound.pipelines.job import changed
-from deconfound.pipelines.method import PredictionRequest, Predictions
+from deconfound.pipelines.method import Interface, PredictionRequest, Predictions, column
 from deconfound.runtime import gpu
 from deconfound.runtime.engine import Engine
 from deconfound.runtime.workspace import Workspace
@@ -40,6 +40,14 @@ USAGE = "usage.json"
 """The file in a model's folder with the job's `regions` and `decoding`, for new events."""
 _SPLIT = "new"
 _FEW_EVENTS = 100
+INTERFACE = Interface(
+    [
+        column(name, "string", required=name == "event")
+        for name in ("event", "place", "img_fn", "metadata_fn")
+    ],
+    [column(relation, "string", is_list=True) for relation in RELATIONS],
+    {"event": "1 holds a map", "place": "at a station"},
+)
 
 
 def prediction_job(job: DdnetJob, request: PredictionRequest) -> tuple[DdnetJob, list[str]]:

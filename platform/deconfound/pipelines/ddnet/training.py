@@ -46,7 +46,6 @@ class TrainedGenerator(History):
 
 _DICTIONARIES = Stage("confounders", 1, Files)
 _BIAS_SCORES = Stage("bias-scores", 1, History)
-_PRIORS = Stage("bias-models", 1, History)
 _ROUTES = Stage("routes", 1, Routing)
 _GENERATORS = Stage("ddnet", 1, TrainedGenerator)
 
@@ -89,21 +88,16 @@ class BiasEntries:
     models: dict[Modality, Stored[History]]
     entry: Stored[Routing]
 
-    @staticmethod
-    def identity(job: DdnetJob, data: TrainingData) -> dict[str, Any]:
-        """Returns all that decides a one-modality model, besides its modality and vocabulary."""
-        return {
+    @classmethod
+    def locate(cls, job: DdnetJob, data: TrainingData, workspace: Workspace) -> BiasEntries:
+        """Finds the entries for a job's training data."""
+        identity = {
             "data": data.key,
             "bias": job.bias.model_dump(),
             "lengths": job.ddnet.lengths.model_dump(),
             "train": bias_settings(job).identity,
             "seed": job.seed,
         }
-
-    @classmethod
-    def locate(cls, job: DdnetJob, data: TrainingData, workspace: Workspace) -> BiasEntries:
-        """Finds the entries for a job's training data."""
-        identity = cls.identity(job, data)
         models = {
             modality: _BIAS_SCORES.locate(workspace, modality=modality, **identity)
             for modality in data.modalities
@@ -144,8 +138,6 @@ class DdnetTraining:
     entry: Stored[TrainedGenerator]
     row: str
     """`ddnet`, or for the same job with routing `none`, `baseline` or KM-BART's `filter`."""
-    priors: dict[Modality, Stored[History]]
-    """For `ddnet.against_bias`, the one-modality models that have the generator's vocabulary."""
     pretraining: Pretraining | None
 
     @classmethod
@@ -159,7 +151,7 @@ class DdnetTraining:
     ) -> DdnetTraining:
         """Finds where each stage of one row's training is stored."""
         job, source = plan.job, plan.source.identity if plan.source else None
-        plain = {} if row == "ddnet" else {"routing": "none", "against_bias": False}
+        plain = {} if row == "ddnet" else {"routing": "none"}
         settings = job.ddnet.model_copy(update={"tags": usable.has_tags} | plain)
         job = job.model_copy(update={"ddnet": settings})
         read = (
@@ -180,11 +172,6 @@ class DdnetTraining:
         if needs_bias_models(job.ddnet.routing, used):
             bias = BiasEntries.locate(job, data, workspace)
         additions: dict[str, Any] = {"pretraining": pretraining.entry.key} if pretraining else {}
-        priors = {}
-        if settings.against_bias:
-            alike = BiasEntries.identity(job, data) | {"tokenizer": plan.backbone.identity}
-            priors = {m: _PRIORS.locate(workspace, modality=m, **alike) for m in modalities}
-            additions["priors"] = [own.key for own in priors.values()]
         entry = _GENERATORS.locate(
             workspace,
             **additions,
@@ -208,7 +195,6 @@ class DdnetTraining:
             bias,
             entry,
             row,
-            priors,
             pretraining,
         )
 

@@ -9,7 +9,7 @@ import pytest
 from deconfound.data.question_sets import read_splits
 from deconfound.data.question_settings import QuestionData
 from deconfound.errors import InputError
-from deconfound.evaluation.audit.picks import picks_in_files
+from deconfound.evaluation.picks import picks_in_files
 from testbed import result_files as files
 from tests.jobs import ROOT, read_lines
 
