@@ -82,7 +82,8 @@ def test_unquoted_text_stays_as_typed(text):
 
 def test_shipped_jobs_and_spaces_are_valid(tmp_path):
     assert deconfound.examples(tmp_path) and not deconfound.examples(tmp_path)
-    jobs = {job.method: job for job in map(load_job, (tmp_path / "jobs").iterdir())}
+    jobs = {file.stem: load_job(file) for file in (tmp_path / "jobs").iterdir()}
+    jobs |= {"dcvc": jobs["socialiq"], "ddnet": jobs["visualcomet"]}
     for space in (tmp_path / "search_spaces").iterdir():
         assert load_space(space, jobs[space.stem.split("_")[0]])
 

@@ -35,9 +35,10 @@ _FEW_QUESTIONS = 20
 INTERFACE = Interface(
     [
         column("question", "string"),
-        column("options", "string", is_list=True),
-        column("logits_full", "double", is_list=True),
-        column("logits_blind", "double", is_list=True, required=False),
+        # As typed arrays, MLflow would refuse tuples, and logits that JSON wrote as whole numbers.
+        column("options", "any"),
+        column("logits_full", "any"),
+        column("logits_blind", "any", required=False),
     ],
     [
         column(f"{row}{name}", kind, is_list=kind == "double", required=not row)
