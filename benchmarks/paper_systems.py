@@ -133,7 +133,7 @@ def kmbart(folder: Path) -> tuple[dict, str]:
         (data / "test_annots.json").unlink()
         (data / "captions.json").write_text(json.dumps(records))
     pretraining = {"captions": str(data / "captions.json"), "generator": "google/flan-t5-small"}
-    pretraining |= {"prompt": "{caption}. What is the {relation}?", "threshold": 6.0}
+    pretraining |= {"prompt": "{caption}. What is the {relation}?", "threshold": 9.0}
     return {
         "method": "ddnet",
         "data": {"root": str(data), "images": str(data / "images")},

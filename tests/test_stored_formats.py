@@ -140,7 +140,8 @@ def write_sample(folder):
         Entry(str(folder / "sweep")), Trial(1, {"seed": 0}, [Attempt(0, "finished", 0.5, 0, 1)])
     )
     (folder / "answers.json").write_text(json.dumps(answers(folder)))
-    for bulky in [*folder.glob("*/out/report.html"), folder / "workspace/digests.json"]:
+    pages, wheels = folder.glob("*/out/report.html"), folder.glob("*/out/model/wheels/*")
+    for bulky in [*pages, *wheels, folder / "workspace/digests.json"]:
         bulky.unlink()
     shutil.make_archive(str(SAMPLES / f"format-{NEWEST}"), "xztar", folder)
 

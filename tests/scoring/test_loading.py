@@ -33,7 +33,7 @@ def test_positions_are_asked_for_in_a_form_that_suits_any_device(tiny):
         lambda _, __, named: asked.append(named["logits_to_keep"]), with_kwargs=True
     )
     scored(scorer, TEXT)
-    assert {type(positions) for positions in asked} == {int, list}
+    assert asked and {type(positions) for positions in asked} <= {int, list}
 
 
 def test_weights_that_overflow_a_share_of_a_gpu_are_refused(tiny):

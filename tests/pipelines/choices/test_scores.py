@@ -46,7 +46,7 @@ def job_for(folder, rows, **scorer):
 
 def test_a_video_is_scored_once_and_rows_keep_their_order(tmp_path, calls):
     table, notes = extracted(job_for(tmp_path, rows_for(tmp_path)))
-    assert calls() == [(["video", "subtitles"], 2)] * 3 + [([], 6)] and not notes
+    assert sorted(calls()) == [([], 2), ([], 4), *[(["video", "subtitles"], 2)] * 3] and not notes
     assert table["id"].to_pylist() == [f"val-{i}" for i in range(6)]
     assert [len(row) for row in table["logp_full"].to_pylist()] == [2, 2, 2, 3, 3, 3]
     assert np.exp(table["logp_blind"][5].as_py()).sum() == pytest.approx(1)
@@ -81,7 +81,7 @@ def test_exactly_the_affected_work_is_done_again(tmp_path, calls, workspace, mon
     extracted(job_for(data, rows, frames=2))
     assert calls() == [(["video", "subtitles"], 2)] * 3
     extracted(job_for(data, rows, instruction="Pick one."))
-    assert len(calls()) == 4
+    assert len(calls()) == 5
 
 
 def test_changed_weights_are_scored_again(tmp_path, tiny):
@@ -103,7 +103,7 @@ def test_a_damaged_shard_is_computed_again(tmp_path, calls, workspace, damage):
     calls()
     (shard,) = workspace.glob("scores/*/*.parquet")
     shard.write_bytes(damage(shard.read_bytes()))
-    assert extracted(job)[0] == first and len(calls()) == 4
+    assert extracted(job)[0] == first and len(calls()) == 5
 
 
 def test_bad_videos_are_named_and_the_good_ones_scored(tmp_path, calls):

@@ -91,7 +91,7 @@ def test_a_run_gives_metrics_generations_tables_and_a_report_and_a_second_does_n
     for routes in ("reference", "train", "val"):
         shares = [value for name, value in metrics.items() if name.startswith(f"routes/{routes}/")]
         assert len(shares) == 3 and sum(shares) == pytest.approx(1)
-    table = outcome.record.files["confounders/image.csv"].decode().splitlines()
+    table = (out / "confounders/image.csv").read_text().splitlines()
     assert table[1] == "1,person,72" and len(table) == 5 and metrics["confounders/image"] == 4
     assert "data:image/jpeg" in (out / "report.html").read_text()
 
@@ -234,7 +234,7 @@ def test_events_with_no_image_or_place_train_no_bias_model(bench):
         bench.edit(f"{split}_annots.json", lambda own: [record.pop("place") for record in own])
     outcome = bench.run("data.images=null")
     assert bench.trained == {"ddnet"} and outcome.record.metrics["routes/val/event"] == 1
-    assert list(outcome.record.files) == ["confounders/event.csv"]
+    assert [name for name in outcome.files if "confounders/" in name] == ["confounders/event.csv"]
 
 
 def test_some_events_may_lack_an_image_or_a_place(bench):
