@@ -5,14 +5,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from deconfound import storage
-from deconfound.commands.compare_page import comparison_page
+from deconfound.commands.compare_page import comparison_page, page_label
 from deconfound.commands.finished_runs import FinishedRun, find_run
 from deconfound.commands.session import PathLike
 from deconfound.errors import InputError
 from deconfound.evaluation import table_files
 from deconfound.evaluation.audit.comparison import on_shared_questions, ranking
 from deconfound.evaluation.choices import flat_estimate
-from deconfound.evaluation.report import Bar, Page, render, without_folders
+from deconfound.evaluation.report import Bar, Page, render
 from deconfound.evaluation.statistics import Bootstrap
 from deconfound.evaluation.table import NOT_APPLICABLE, Cells, Rows, over_seeds, with_interval
 from deconfound.pipelines.method import DATA_KEY
@@ -93,9 +93,14 @@ def compare(
                 [label, n, *(_mean(tables, n, m) for m in metrics)] for n in shown if n in tables[0]
             ]
     notes, (result, metric) = _notes(found, examples), method.result
-    labels = map(without_folders, map(str, runs))
+    labels = map(page_label, map(str, runs), found, strict=True)
     bars = [Bar.of(name, own[result], metric) for name, own in zip(labels, measured, strict=True)]
-    return Comparison(table, examples, notes, comparison_page(found, metric, bars, table, notes))
+    return Comparison(
+        table,
+        examples,
+        notes,
+        comparison_page(dict(zip(map(str, runs), found, strict=True)), metric, bars, table, notes),
+    )
 
 
 def _of_audits(
@@ -115,10 +120,10 @@ def _of_audits(
     if (most := max(map(len, whole))) > len(tables[0]):
         notes.append(f"Warning: the audits' questions differ; the largest has {most}.")
     table, bars = ranking(names, tables), []
-    for name, own in zip(names, tables, strict=True):
+    for name, own in zip(map(page_label, names, audits, strict=True), tables, strict=True):
         accuracy = Bootstrap(own["group"].to_pylist()).estimate(own["raw/right"].to_numpy())
-        bars.append(Bar.of(without_folders(name), flat_estimate("accuracy", accuracy), "accuracy"))
-    page = comparison_page(audits, "accuracy", bars, table, notes)
+        bars.append(Bar.of(name, flat_estimate("accuracy", accuracy), "accuracy"))
+    page = comparison_page(dict(zip(names, audits, strict=True)), "accuracy", bars, table, notes)
     return Comparison(table, len(tables[0]), notes, page)
 
 

@@ -1,6 +1,7 @@
 """A comparison of runs or audits as a page."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 
 from deconfound.commands.finished_runs import FinishedRun
@@ -14,14 +15,25 @@ _INTERVALS = (
 )
 
 
+def page_label(given: str, run: FinishedRun) -> str:
+    """Returns what the page calls a run that was given as a folder or an id."""
+    if run_id := re.search(r"\b([0-9a-f]{8})[0-9a-f]{24}/?$", given):
+        return f"{run.job.name or 'run'} ({run_id[1]})"
+    return without_folders(given)
+
+
 def comparison_page(
-    runs: Sequence[FinishedRun],
+    given: Mapping[str, FinishedRun],
     metric: str,
     bars: Sequence[Bar],
     table: Cells,
     notes: Sequence[str],
 ) -> Page:
-    """Returns the page. `bars` has each run's result in `metric`, in the order of `runs`."""
+    """Returns the page. `bars` has each run's result in `metric`, in the order given."""
+    runs, labels = (
+        list(given.values()),
+        {name: page_label(name, run) for name, run in given.items()},
+    )
     best, *others = sorted(bars, key=lambda bar: -bar.value)
     name, _, unit = METRICS[metric].partition("\n")
     named, finding = name.replace("Accuracy", "accuracy"), list(notes)
@@ -33,7 +45,7 @@ def comparison_page(
         judged = " Their intervals do not overlap." if is_apart else " That may be noise."
         finding.insert(0, lead + judged)
     header, *lines = in_plain_words(table)
-    lines = [[without_folders(first), *rest] for first, *rest in lines]
+    lines = [[labels.get(first, first), *rest] for first, *rest in lines]
     return Page(
         kind="Comparison",
         title=f"{len(runs)} {'audit' if runs[0].is_audit else 'run'}{'s' * (len(runs) > 1)}",

@@ -1,5 +1,6 @@
 """`run`: every stage of a job, as one MLflow run."""
 
+import math
 import os
 from collections.abc import Mapping
 from contextlib import closing
@@ -24,11 +25,6 @@ from deconfound.runtime.workspace import Workspace
 
 _RESOURCES: dict[str, Any] = {"extract": True, "train": {"workers", "cpus", "gpus"}}
 """A job that is run again with other values of these is still the same job."""
-_HEADLINE = {
-    **{name: name for name in ("accuracy", "context_gain", "nll", "bleu2", "cider")},
-    "accuracy_gain": "vs_raw",
-    "cider_gain": "vs_baseline/cider",
-}
 
 
 @dataclass(frozen=True)
@@ -107,7 +103,9 @@ def run_plan(
     """Runs a prepared job, and writes its outputs, with the files in `extra`, to a folder and
     MLflow.
     """
-    tracked.log(Record(params=parameters(plan), data=data_of(plan)))
+    # A run's page lists metrics in the order of their first values, which curves would win.
+    awaited = {f"_result/{name}": math.nan for name in method_of(plan.job).headline}
+    tracked.log(Record(params=parameters(plan), data=data_of(plan), metrics=awaited))
     with tracked.following(engine):
         outcome = method_of(plan.job).run(plan, engine)
     folder = publish(
@@ -136,19 +134,20 @@ def publish(
     files = outputs.assemble(plan, outcome, tracked.id)
     folder = os.fspath(out) if out else storage.join(workspace.location, "runs", tracked.id)
     outputs.write(folder, files)  # first, so that a fault of the tracking server loses nothing
-    measured = _headline(outcome) | _compared(outcome.rows, outcome.result_row, "val")
+    measured = _compared(outcome.rows, outcome.result_row, "val")
     for name, own in outcome.transfer.items():
         measured |= _compared(own.rows, outcome.result_row, f"transfer/{name}")
     note = description(plan.job, tracked.id, outcome.finding)
-    tracked.log(replace(outcome.record, note=note, data=data_of(plan)))
+    metrics = _headline(plan, outcome) | outcome.record.metrics
+    tracked.log(replace(outcome.record, metrics=metrics, note=note, data=data_of(plan)))
     tracked.log(Record(metrics=measured | {"val/examples": outcome.examples}, files=files))
     return folder
 
 
-def _headline(outcome: Outcome) -> dict[str, float]:
+def _headline(plan: Plan, outcome: Outcome) -> dict[str, float]:
     """Returns the result's few metrics, under names that MLflow lists first."""
     own = outcome.rows.get(outcome.result_row, {})
-    found = {name: own.get(metric) for name, metric in _HEADLINE.items()}
+    found = {name: own.get(metric) for name, metric in method_of(plan.job).headline.items()}
     return {f"_result/{name}": value for name, value in found.items() if value is not None}
 
 

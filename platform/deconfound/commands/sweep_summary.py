@@ -95,6 +95,10 @@ class Effects:
             ]
             for key, own in space.items()
         }
+        for key, own in space.items():
+            if isinstance(own, Choices):  # so that a plot has them in the space's order
+                order = [str(_plain(value)) for value in own.values]
+                tried[key].sort(key=lambda pair: order.index(pair[0]))
         return cls(tried, [key for key, own in space.items() if isinstance(own, Range) and own.log])
 
     @property

@@ -60,7 +60,8 @@ def audit_section(audited: Sequence[CoOccurrence], rows: Sequence[str]) -> list[
         table.append([one.confounder, one.modality, str(one.events)])
         table[-1] += [f"{100 * one.gap(own):.1f}" for own in rows]
         table[-1] += [f"{100 * one.lean(own):+.1f}" for own in rows]
-        table[-1] += ["{}: {:.0%}, {:.0%}".format(*one.overused(row))]
+        word, written, wanted = one.overused(row)
+        table[-1] += [f"{word}: {written:.0%}, {wanted:.0%}" if written > wanted else "none"]
     worst = max(audited, key=lambda one: one.gap(row))
     caption = (
         f'The words that differ most when the {worst.modality} has "{worst.confounder}". A bar '

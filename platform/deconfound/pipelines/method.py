@@ -235,6 +235,8 @@ class Method[J: Job, P: Plan, Model]:
     A section that is given with None is no part of it while it is empty.
     """
 
+    headline: Mapping[str, str]
+    """The result's metrics that lead a run in MLflow, by the names that they have there."""
     result: tuple[str, str]
     """The row and the metric by which a comparison's page ranks runs."""
     measure_shared: Callable[[Sequence[str]], tuple[int, list[Rows]]]

@@ -84,7 +84,7 @@ class ChoiceJob(Job):
     @property
     @override
     def subject(self) -> str:
-        return self.scorer.model if self.scorer else "not named in the result files"
+        return self.scorer.model if self.scorer else "not named in the data"
 
     @property
     @override

@@ -131,6 +131,12 @@ DCVC = Method(
             for section in ("transfer", "t5_multimodal", "mmtc", "swept", "description")
         ),
     ),
+    headline={
+        "accuracy": "accuracy",
+        "accuracy_gain": "vs_raw",
+        "context_gain": "context_gain",
+        "nll": "nll",
+    },
     result=("dcvc", "accuracy"),
     measure_shared=measure_shared,
     official_scores={name: layout.score for name, layout in FORMATS.items() if layout.score},

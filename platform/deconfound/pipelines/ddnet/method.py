@@ -220,6 +220,7 @@ DDNET = Method(
     fit=fit,
     extraction_sections=("data", "regions"),
     study_metrics=("val/ddnet/bleu2", "val/ddnet/cider"),
+    headline={"bleu2": "bleu2", "cider": "cider", "cider_gain": "vs_baseline/cider"},
     result=("ddnet", "cider"),
     measure_shared=measure_shared,
     comparison_notes=_comparison_notes,
