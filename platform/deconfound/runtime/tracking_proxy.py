@@ -7,7 +7,7 @@ import sys
 from contextlib import suppress
 from typing import Any
 
-from deconfound.errors import portable
+from deconfound.errors import DeconfoundError, portable
 from deconfound.runtime.records import Record
 from deconfound.runtime.tracking import Run, Tracker
 from deconfound.runtime.tracking_helper import HELPER, Helper
@@ -62,7 +62,8 @@ def _serve() -> None:
             pickle.dump(answer, answers)
             answers.flush()
     if run:
-        run.end("KILLED", "Its process ended without closing it.")
+        with suppress(DeconfoundError):  # the store is away or full, and a rerun will close it
+            run.end("KILLED", "Its process ended without closing it.")
 
 
 if __name__ == "__main__":
