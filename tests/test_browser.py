@@ -226,7 +226,7 @@ def test_mlflow_leads_with_the_result_and_compares_what_varied(made, ui):
     ui.goto(f"{ui.runs}/{made.reports['run'][1]}?{query}")
     look(ui, "mlflow-run", "_result/accuracy", "Drawn.")
     expect(ui.get_by_text("questions.jsonl").first).to_be_visible()
-    names = ui.get_by_role("link", name=re.compile("^(_result|by_epoch|holdout|val)/"))
+    names = ui.get_by_role("link", name=re.compile(r"^(_result|by_epoch|holdout|val)\W"))
     expect(names.first).to_have_text(re.compile("^_result/"))
     ui.goto(f"{ui.runs}/{sweep.run_id}?{query}")
     expect(ui.get_by_text(re.compile(r"Trial \d+ is the best"))).to_be_visible()

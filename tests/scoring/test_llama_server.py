@@ -29,13 +29,14 @@ def test_its_probabilities_equal_those_of_transformers(tmp_path, monkeypatch):
     colours = {thing: usual for thing, (usual, _) in THINGS.items()}
     scenes = [draw_scene(colours, 0.3, i / 4).resize((llama_server.SIDE,) * 2) for i in range(4)]
     write_clip(tmp_path / "clip.mp4", scenes)
-    rows = [
-        context | {"question": question, "options": ["blue", "green", "yellow"]}
-        for context in ({"video": str(tmp_path / "clip.mp4")}, {"context": "The sun is green."})
-        for _, question in THINGS.values()
-    ]
+    asked = [{"question": q, "options": ["blue", "green", "yellow"]} for _, q in THINGS.values()]
+    rows = [own | {"video": str(tmp_path / "clip.mp4")} for own in asked]
+    texts = [own | {"context": "The sun is green."} for own in asked]
     local = {f"scorer.{key}": value for key, value in llama_server.SAME_PIXELS.items()}
-    expected = deconfound.score_questions(rows, tmp_path / "model", local | {"scorer.frames": 2})
+    expected = [
+        deconfound.score_questions(own, tmp_path / "model", local | {"scorer.frames": 2})
+        for own in (rows, texts)
+    ]
 
     flags += ["--mmproj", str(projector), "--ctx-size", "1024", "--parallel", "2", "--api-key", KEY]
     with llama_server.serving(file, *flags, "--flash-attn", "off") as address:
@@ -46,12 +47,12 @@ def test_its_probabilities_equal_those_of_transformers(tmp_path, monkeypatch):
         monkeypatch.setenv("OPENAI_API_KEY", KEY)
         with pytest.raises(InputError, match=r"Choose from model\.gguf"):
             deconfound.score_questions(rows, "another", remote)
-        found = deconfound.score_questions(rows, "model.gguf", remote)
-        long = rows[-1] | {"context": "The sun is green. " * 200}
+        found = [deconfound.score_questions(own, "model.gguf", remote) for own in (rows, texts)]
+        long = texts[-1] | {"context": "The sun is green. " * 200}
         (note,) = deconfound.score_questions([long], "model.gguf", remote).notes
-    assert "were cut to fit" in note and not any(found.errors)
-    for side in ("logp_full", "logp_blind"):
-        np.testing.assert_allclose(
-            *(np.exp(getattr(own, side)) for own in (found, expected)), atol=5e-3
-        )
-    assert np.abs(np.exp(found.logp_full[:4]) - np.exp(found.logp_blind[:4])).max() > 0.1
+    assert "were cut to fit" in note
+    for served, plain in zip(found, expected, strict=True):
+        assert not any(served.errors)
+        np.testing.assert_allclose(np.exp(served.logp_full), np.exp(plain.logp_full), atol=5e-3)
+        np.testing.assert_allclose(np.exp(served.logp_blind), np.exp(plain.logp_blind), atol=5e-3)
+    assert np.abs(np.exp(found[0].logp_full) - np.exp(found[0].logp_blind)).max() > 0.1
