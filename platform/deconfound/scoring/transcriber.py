@@ -1,34 +1,20 @@
 """Writes subtitles with Whisper for clips that have none, as an extraction stage."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from deconfound.data.media.audio import read_audio
-from deconfound.data.questions import Context
 from deconfound.hub import Pinned
+from deconfound.scoring.clip_features import ClipUnit
 from deconfound.scoring.prompt import SAMPLE_RATE
 
 COLUMNS = pa.schema({"text": pa.string()})
 _SILENCE = 1e-3
 """Whisper makes up words for silence, so sound whose peak is below this is not given to it."""
 _WINDOW_SECONDS = 30
-
-
-@dataclass(frozen=True)
-class Sound:
-    """A clip's sound to transcribe, with the key of its stored row."""
-
-    context: Context
-    keys: list[str]
-
-    @property
-    def source(self) -> str:
-        """Names the sound's file, for an error."""
-        return str(self.context.audio)
 
 
 class Transcriber:
@@ -51,7 +37,7 @@ class Transcriber:
         whisper = pretrained.load_network(transformers.AutoModelForSpeechSeq2Seq, *source, **how)
         self._model = with_fast_layers(whisper.to(device).eval())
 
-    def load(self, unit: Sound) -> tuple[str, Any]:
+    def load(self, unit: ClipUnit) -> tuple[str, Any]:
         """Returns a sound's key and features, which are None for silence."""
         assert unit.context.audio
         samples = read_audio(unit.context.audio, SAMPLE_RATE, unit.context.start, unit.context.end)

@@ -27,6 +27,7 @@ from deconfound.runtime.extraction import Extraction, can_read
 from deconfound.runtime.stage import Files, Stage
 from deconfound.scoring import transcriber
 from deconfound.scoring.arrays import array_key, list_column, normalised, padded, uniform_like
+from deconfound.scoring.clip_features import ClipUnit
 from deconfound.scoring.conditions import cyclic_shifts, pride_sample, requests_under
 from deconfound.scoring.extraction import BLIND, Request
 from deconfound.scoring.prompt import Ask, read_material
@@ -245,7 +246,7 @@ def with_transcripts(plan: ScoringPlan, engine: Engine) -> tuple[list[Question],
         entry=_TRANSCRIPTS.locate(engine.workspace, model=plan.transcriber.identity),
         columns=transcriber.COLUMNS,
         keys=keys,
-        units=lambda todo: [transcriber.Sound(sounds[i], [keys[i]]) for i in todo],
+        units=lambda todo: [ClipUnit(sounds[i], [keys[i]]) for i in todo],
         build=partial(transcriber.Transcriber, plan.transcriber),
         resources=plan.job.extract,
         shard_rows=8,
