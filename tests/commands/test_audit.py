@@ -1,6 +1,7 @@
 """`audit`, `prune` and `compare` on result files."""
 
 import json
+import shutil
 import socket
 import subprocess
 import sys
@@ -177,6 +178,17 @@ def test_compare_ranks_by_accuracy_and_by_gain(tmp_path):
     deconfound.audit(**files.write_runs(tmp_path, files.simulated(30, 1)), out=tmp_path / "other")
     with pytest.raises(InputError, match="no question in common"):
         deconfound.compare([tmp_path / "looks", tmp_path / "other"])
+
+
+def test_a_comparisons_chart_has_its_tables_intervals_however_audits_group(tmp_path):
+    deconfound.audit(**files.write_runs(tmp_path, files.simulated(300)), out=tmp_path / "fine")
+    table = pandas.read_parquet(tmp_path / "fine/questions.parquet")
+    shutil.copytree(tmp_path / "fine", tmp_path / "coarse")
+    coarse = table.assign(group=[str(i % 10) for i in range(len(table))])
+    coarse.to_parquet(tmp_path / "coarse/questions.parquet")
+    compared = deconfound.compare([tmp_path / "fine", tmp_path / "coarse"])
+    for bar, line in zip(compared.page.chart.bars, compared.table[1:], strict=True):
+        assert line[1].endswith(f"[{bar.low:.1f}, {bar.high:.1f}]")
 
 
 @pytest.mark.parametrize("suffix", [".jsonl", ".parquet", ".csv"])

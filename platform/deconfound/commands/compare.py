@@ -10,10 +10,9 @@ from deconfound.commands.finished_runs import FinishedRun, find_run
 from deconfound.commands.session import PathLike
 from deconfound.errors import InputError
 from deconfound.evaluation import table_files
-from deconfound.evaluation.audit.comparison import on_shared_questions, ranking
+from deconfound.evaluation.audit.comparison import on_shared_questions, ranking, shared_bootstrap
 from deconfound.evaluation.choices import flat_estimate
 from deconfound.evaluation.report import Bar, Page, render
-from deconfound.evaluation.statistics import Bootstrap
 from deconfound.evaluation.table import NOT_APPLICABLE, Cells, Rows, over_seeds, with_interval
 from deconfound.pipelines.method import DATA_KEY
 from deconfound.pipelines.methods import method_of
@@ -119,9 +118,10 @@ def _of_audits(
     ]
     if (most := max(map(len, whole))) > len(tables[0]):
         notes.append(f"Warning: the audits' questions differ; the largest has {most}.")
-    table, bars = ranking(names, tables), []
+    bootstrap = shared_bootstrap(tables)
+    table, bars = ranking(names, tables, bootstrap), []
     for name, own in zip(map(page_label, names, audits, strict=True), tables, strict=True):
-        accuracy = Bootstrap(own["group"].to_pylist()).estimate(own["raw/right"].to_numpy())
+        accuracy = bootstrap.estimate(own["raw/right"].to_numpy())
         bars.append(Bar.of(name, flat_estimate("accuracy", accuracy), "accuracy"))
     page = comparison_page(dict(zip(names, audits, strict=True)), "accuracy", bars, table, notes)
     return Comparison(table, len(tables[0]), notes, page)

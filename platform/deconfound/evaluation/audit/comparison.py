@@ -40,7 +40,13 @@ def on_shared_questions(tables: Sequence[pa.Table]) -> list[pa.Table]:
     return [t.take([own[key] for key in shared]) for t, own in zip(tables, places, strict=True)]
 
 
-def ranking(names: Sequence[str], tables: Sequence[pa.Table]) -> Cells:
+def shared_bootstrap(tables: Sequence[pa.Table]) -> Bootstrap:
+    """Resamples by the coarsest of the audits' groupings, which gives the safest intervals."""
+    groupings = (table["group"].to_pylist() for table in tables)
+    return Bootstrap(min(groupings, key=lambda own: len(set(own))))
+
+
+def ranking(names: Sequence[str], tables: Sequence[pa.Table], bootstrap: Bootstrap) -> Cells:
     """Ranks models by accuracy and by context gain, each with a paired test against the best."""
     right = {i: table["raw/right"].to_numpy() for i, table in enumerate(tables)}
     gains = {
@@ -48,9 +54,6 @@ def ranking(names: Sequence[str], tables: Sequence[pa.Table]) -> Cells:
         for i, table in enumerate(tables)
         if "blind/right" in table.column_names
     }
-    # Audits may group differently, and the coarsest grouping gives the safest intervals.
-    groups = min((table["group"].to_pylist() for table in tables), key=lambda own: len(set(own)))
-    bootstrap = Bootstrap(groups)
     halves = [
         _ranked(m, own, bootstrap) for m, own in (("accuracy", right), ("context_gain", gains))
     ]
